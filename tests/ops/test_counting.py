@@ -7,6 +7,8 @@ from harness import on_gpus
 import cubelet as cb
 from cubelet import ops
 from cubelet.ops.counting import tallies
+from cubelet.ops.counting import weights as weighing
+from cubelet.ops.host.plan import Plan
 
 rng = np.random.default_rng(0)
 on_a_few = pytest.mark.parametrize("device", ["cpu", "cuda", "metal64"], indirect=True)
@@ -67,9 +69,40 @@ def test_weights_are_summed_as_if_exactly_so_their_order_changes_nothing(call):
     assert_same(call(ops.bincount, x[order], weights[order]), found)
 
 
+@pytest.mark.parametrize("bins", [5, 700, 3000])
+@on_gpus
+def test_weights_of_every_size_cancel_exactly(call, bins):
+    x, weights = rng.integers(bins, size=2000, dtype=np.int32), rng.integers(0x7F80_0000, size=2000, dtype=np.int32)
+    left = rng.standard_normal(bins, np.float32) * np.ldexp(np.float32(1), rng.integers(-100, 100, bins, np.int32))
+    x, weights = np.r_[x, np.arange(bins, dtype=np.int32), x], np.r_[weights.view("f4"), left, -weights.view("f4")]
+    np.testing.assert_array_equal(call(ops.bincount, x, weights), left)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "i2", "i8"])
 @on_a_few
-def test_weights_that_are_not_finite(call):
+def test_weights_of_bytes(call, dtype):
+    x, weights = rng.integers(14, size=3000, dtype=np.uint8), rng.integers(-99, 99, 3000).astype(dtype)
+    x[1234], weights[1234] = 40, 0  # which still sets the length
+    for minlength in (0, 50):
+        np.testing.assert_array_equal(call(ops.bincount, x, weights, minlength), np.bincount(x, weights, minlength))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i2"])
+@pytest.mark.parametrize("device", ["cuda", "metal64"], indirect=True)
+def test_sums_of_many_bins_take_no_more_scratch_than_the_input(call, monkeypatch, dtype):
+    sizes, scratch = [], Plan.scratch
+    monkeypatch.setattr(weighing, "LEAST_SCRATCH", 0)
+    monkeypatch.setattr(Plan, "scratch", lambda *args: sizes.append((new := scratch(*args)).nbytes) or new)
+    x, weights = rng.integers(5001, size=3000, dtype=np.int32), rng.integers(-9, 9, 3000).astype(dtype)
+    np.testing.assert_array_equal(call(ops.bincount, x, weights), np.bincount(x, weights))
+    assert 0 < sum(sizes) <= x.nbytes + weights.nbytes
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@on_a_few
+def test_weights_that_are_not_finite(call, dtype):
     x, weights = np.int32([0, 0, 1, 1, 2, 2, 3, 3, 5]), np.float32([1, "inf", "-inf", 2, "inf", "-inf", "nan", 1, 3])
+    weights = weights.astype(dtype if call.having([cb.f64]) else "f4")
     assert np.array_equal(call(ops.bincount, x, weights), [np.inf, -np.inf, np.nan, np.nan, 0, 3], equal_nan=True)
 
 

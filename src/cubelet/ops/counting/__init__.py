@@ -22,7 +22,8 @@ from ..parts.reduce import cube_reduce
 from ..reductions.reducers import Custom
 from ..reductions.schedule import reduce_into
 from .bins import Edges, Indices
-from .tallies import count_into, weigh_into
+from .tallies import count_into
+from .weights import weigh_few, weigh_into
 
 _BYTE_VALUES = 256
 _UNITS = 256
@@ -89,23 +90,29 @@ def _find_length(counts: Any, least: int, out: Any) -> None:
 
 
 @cb.kernel
-def _copy_first(counts: Any, least: int, out: Any) -> None:
+def _copy_first(counts: Any, least: int, totals: Any, out: Any) -> None:
     if unit.pos < _length(counts, least):
-        out[unit.pos] = counts[unit.pos]
+        out[unit.pos] = totals[unit.pos]
 
 
 @operation
-def _count_bytes(plan: Plan, x: Any, least: int) -> Array:
-    """Their counts show the greatest, which saves a pass."""
-    count_into(plan, Indices(), x, counts := plan.scratch([_BYTE_VALUES], cb.i64))
+def _count_bytes(plan: Plan, x: Any, weights: Any, least: int) -> Array:
+    """Their counts, or the marks of their sums, show the greatest, which saves a pass."""
+    _check_weights(plan, x, weights)
+    if weights is None:
+        count_into(plan, Indices(), x, counts := plan.scratch([_BYTE_VALUES], cb.i64))
+    else:
+        counts = (sums := weigh_few(plan, Indices(), x, weights, _BYTE_VALUES)).marks
+    totals, type = (counts, cb.i64) if weights is None else (sums, sums.type)
     plan.launch(_find_length, cb.grid(1, _BYTE_VALUES), counts, least, length := plan.mailbox(1, cb.i64))
-    plan.launch(_copy_first, cb.grid(1, _BYTE_VALUES), counts, least, out := plan.counted(length, counts.shape, cb.i64))
+    out = plan.counted(length, counts.shape, type)
+    plan.launch(_copy_first, cb.grid(1, _BYTE_VALUES), counts, least, totals, out)
     return out
 
 
 def bincount(x: Any, weights: Any = None, minlength: int = 0, *, out: Any = None) -> Any:
     """How often each integer from 0 up occurs in `x`, or the sum of its weights. It waits for the greatest one."""
-    (shape, type, _), length = _described(x), layouts.integer("minlength", minlength)
+    (shape, type, device), length = _described(x), layouts.integer("minlength", minlength)
     if len(shape) != 1:
         raise ValueError(f"`x` must have one axis, not the shape {tuple(shape)}")
     if type.is_float and shape[0]:
@@ -115,8 +122,8 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0, *, out: Any = None
     is_bytes = type in (cb.u8, cb.bool)
     if not shape[0] or (is_bytes and length >= _BYTE_VALUES):
         return _bincount(x, weights, length, out)
-    if is_bytes and weights is None:
-        return _count_bytes(x, length) if out is None else copy(_count_bytes(x, length), out=out)
+    if is_bytes and (weights is None or device != "cpu"):
+        return _count_bytes(x, weights, length) if out is None else copy(_count_bytes(x, weights, length), out=out)
     least, greatest = map(int, _extremes(x))
     if least < 0:
         raise ValueError(f"`x` must have no negative elements, but it has {least}")

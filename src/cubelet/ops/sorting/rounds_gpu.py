@@ -19,7 +19,7 @@ from ..host import layouts
 from ..host.plan import Plan
 from ..parts.sort import Order
 from .grouping import BITS, Cursors
-from .rows import DIGIT_BITS, RADIX, Rows, digit_of, index_type, visit
+from .rows import DIGIT_BITS, RADIX, Rows, digit_of, index_type, visit_row
 
 MOST_ITEMS = 48  # of a unit
 _TILE_BYTES, _LEAST_TILE_BYTES = 64 << 10, 16 << 10
@@ -85,7 +85,7 @@ def _count(bits: Any, totals: Any, order: Const[Order], number: Any, span: int, 
             digit = digit_of(key, (k if number is None else number) * DIGIT_BITS)
             cb.atomic.add(counts, (k * RADIX + cb.i32(digit)) * copies + unit.pos % copies, 1)
 
-    visit(bits[row, part * span : (part + 1) * span], tally)
+    visit_row(bits[row, part * span : (part + 1) * span], tally)
     cube.sync()
     for k in cb.unroll(range(unit.pos, rounds * RADIX, cube.size), by=1):
         count = sum(counts[k * copies + (copy + unit.pos) % copies] for copy in range(copies))

@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import cubelet as cb
-from cubelet import Array, cube, unit
+from cubelet import Array
 
 from ...lang.memory import WIDEST_ACCESS
 from ..host import layouts
+from ..parts.walk import visit
 
 DIGIT_BITS = 8
 RADIX = 1 << DIGIT_BITS
@@ -51,16 +52,7 @@ def digit_of(key: Any, shift: Any) -> Any:
     return cb.u32(key >> (shift & key.dtype.bits - 1)) & RADIX - 1
 
 
-def visit(row: Any, function: Any) -> None:
+def visit_row(row: Any, function: Any) -> None:
     """The cube's units share out the calls of `function` on the numbers of a contiguous row."""
     width = WIDEST_ACCESS // row.itemsize
-    head, vectors, tail = cb.aligned(row, width)
-    batch = max(_BATCH // width, 1)
-    for first in cb.unroll(range(unit.pos, len(vectors), batch * cube.size), by=1):
-        places = [first + k * cube.size for k in range(batch)]
-        for place, vector in zip(places, [vectors[min(place, len(vectors) - 1)] for place in places], strict=True):
-            if place < len(vectors):
-                for bits in vector:
-                    function(bits)
-    if unit.pos < len(head) + len(tail):
-        function(head[unit.pos] if unit.pos < len(head) else tail[unit.pos - len(head)])
+    visit(row, function, width, max(_BATCH // width, 1))

@@ -16,7 +16,7 @@ from ..host import layouts
 from ..host.plan import Plan
 from ..parts.reduce import cube_reduce
 from ..parts.sort import Order
-from .rows import DIGIT_BITS, RADIX, Rows, digit_of, index_type, visit
+from .rows import DIGIT_BITS, RADIX, Rows, digit_of, index_type, visit_row
 
 LEAST_SPAN = 4096  # of a row, for one cube
 _MOST_SPAN = 1 << 30
@@ -57,7 +57,7 @@ def _count_digits(bits: Any, totals: Any, order: Const[Order], k: int, number: i
         if (key := order.key(bits) >> shift) >> DIGIT_BITS == known:
             cb.atomic.add(counts, digit_of(key, 0), 1)
 
-    visit(bits[row, start * span : (start + 1) * span], tally)
+    visit_row(bits[row, start * span : (start + 1) * span], tally)
     cube.sync()
     if counts[unit.pos]:
         cb.atomic.add(totals, (row, number, unit.pos), counts[unit.pos])
