@@ -84,6 +84,16 @@ def test_nans_infinities_and_ties(call, name):
     check(call, name, x.T.copy(), axis=0)
 
 
+@pytest.mark.parametrize("length", [9, 33, 64, 300, 16390])
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
+def test_a_last_vector_that_goes_back_counts_nothing_twice(call, length):
+    x = np.ones((300, length), np.float32)
+    x[np.arange(300), np.arange(-300, 0) % length] = x[::2, -1] = 2
+    for name in ("sum", "argmax"):
+        check(call, name, x, axis=1)
+        check(call, name, x, axis=0)
+
+
 def test_long_sums_keep_their_digits(call):
     n = 1 << (17 if call.is_stand_in else 24)
     x = np.full(n, 0.1, np.float32)

@@ -119,6 +119,14 @@ def test_halves_are_summed_in_f32(call):
     assert_same(call(ops.cumsum, x), np.arange(1, 5001).astype(x.dtype))
 
 
+@pytest.mark.parametrize("shape", [(50, 700, 1), (9000, 3, 1), (3, 1100, 5)], ids=str)
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
+def test_segments_start_anywhere_in_a_block(call, shape):
+    x = rng.integers(-2, 3, shape).astype(np.float16)
+    for each in (x, x.astype(np.int64)):
+        np.testing.assert_array_equal(call(ops.cumsum, each, 1), np.cumsum(each, 1), strict=True)
+
+
 @on_a_few
 def test_long_sums_keep_their_digits_and_their_bits(call):
     if call.is_stand_in:

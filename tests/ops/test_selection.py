@@ -125,6 +125,14 @@ def test_scatter_add_broadcasts_along_any_axis(call):
     assert_same(call(ops.scatter_add, x.T, indices, 1, None), added_at(x.T.flatten(), indices, 1).reshape(x.T.shape))
 
 
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
+def test_scatter_add_along_many_short_rows(call):
+    x, indices = rng.integers(99, size=(3, 301, 20))[:2, :, ::2], rng.integers(-10, 10, 21)
+    values, expected = rng.integers(99, size=(301, 21)), x.copy()
+    np.add.at(expected, (..., indices), values)
+    np.testing.assert_array_equal(call(ops.scatter_add, x, indices, values, -1), expected)
+
+
 def test_scatter_add_of_single_halves_leaves_their_neighbours(call):
     x, indices = np.float16([-0.0, 1, np.inf, 2, 3, -0.0, 4]), np.array([1, 3, 4, 6, 6, 1])
     for view in (x, np.concatenate([x[:1], x])[1:]):

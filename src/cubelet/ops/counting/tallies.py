@@ -12,7 +12,7 @@ from ..elementwise import fill
 from ..host import layouts
 from ..host.plan import Plan
 from ..parts.indexing import unflatten
-from ..parts.walk import visit
+from ..parts.walk import in_batches, visit
 
 UNITS = 1024
 _DEPTH = 2  # vectors that a unit loads before it counts any
@@ -59,10 +59,14 @@ def _tally_on_cpu(bins: Any, x: Any, weights: Any, tables: Any) -> None:
     table, find, share = tables[cube.pos], bins.finder(), -(-x.size // cube.count)
     for k in range(len(table)):
         table[k] = 0
-    for k in range(cube.pos * share, min((cube.pos + 1) * share, x.size)):
-        index = unflatten(k, x.shape)
-        if (found := find(x[index])) >= 0:
-            table[found] += 1 if weights is None else table.dtype(weights[index])
+
+    def add(places: Any) -> None:
+        indices = [unflatten(k, x.shape) for k in places]
+        for found, weight in [(find(x[at]), 1 if weights is None else table.dtype(weights[at])) for at in indices]:
+            if found >= 0:
+                table[found] += weight
+
+    in_batches(cube.pos * share, min((cube.pos + 1) * share, x.size), add)
 
 
 @cb.kernel

@@ -36,10 +36,22 @@ def plane_reduce(value: Any, combine: Any) -> Any:
     return plane.broadcast(to_first(value, combine, min(plane.size, cube.size), _present()), 0)
 
 
+def _through_memory(value: Any, combine: Any) -> Any:
+    """With no plane operation, a CPU's vectors are only as wide as the cube, and need no mask."""
+    slots = Slots(cube.size, value)
+    slots[unit.pos] = value
+    cube.sync()
+    value = fold([slots[k] for k in range(cube.size)], combine)
+    cube.sync()
+    return value
+
+
 def team_reduce(value: Any, combine: Any, team: int) -> Any:
     """As `cube_reduce`, for each run of `team` units: a power of two that divides the cube, or else the whole cube."""
     if team == 1:
         return value
+    if team == cube.size < plane.size and cb.target.family == "cpu":
+        return _through_memory(value, combine)
     if team <= plane.size and team != cube.size:
         return plane.shuffle(to_first(value, combine, team), plane.lane & -team)
     if team <= plane.size:

@@ -1,4 +1,4 @@
-"""A walk over long rows, in no order."""
+"""Walks over long rows that load several places before they use any."""
 
 from __future__ import annotations
 
@@ -6,6 +6,16 @@ from typing import Any
 
 import cubelet as cb
 from cubelet import cube, unit
+
+_BATCH = 8
+
+
+def in_batches(start: Any, stop: Any, function: Any) -> None:
+    """`function` gets lists of places, in order. On a CPU, a load may wait for the address of each earlier store."""
+    for first in cb.unroll(range(start, stop - _BATCH + 1, _BATCH), by=1):
+        function([first + k for k in range(_BATCH)])
+    for place in cb.unroll(range(stop - max(stop - start, 0) % _BATCH, stop), by=1):
+        function([place])
 
 
 def visit_places(count: Any, load: Any, function: Any, depth: int, part: Any = 0, parts: Any = 1) -> None:

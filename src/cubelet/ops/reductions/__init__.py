@@ -121,20 +121,22 @@ def std(
     return _spread(plan, x, axis, dtype, ddof, keepdims, out, root=True)
 
 
+def _extreme(plan: Plan, choose: Any, x: Any, axis: Axis, keepdims: bool, out: Any) -> Array:
+    type = plan.array("x", x).dtype
+    compared = cb.f32 if plan.on_cpu and type in (cb.f16, cb.bf16) else type  # or each step would convert back
+    return _reduced(plan, Extreme(compared, choose), x, axis, keepdims, type, out, f"the {choose.__name__}imum")
+
+
 @operation
 def min(plan: Plan, x: Any, axis: Axis = None, *, keepdims: bool = False, out: Any = None) -> Array:
     """The least item. NaN wins."""
-    return _reduced(
-        plan, Extreme(plan.array("x", x).dtype, builtins.min), x, axis, keepdims, x.dtype, out, "the minimum"
-    )
+    return _extreme(plan, builtins.min, x, axis, keepdims, out)
 
 
 @operation
 def max(plan: Plan, x: Any, axis: Axis = None, *, keepdims: bool = False, out: Any = None) -> Array:
     """The greatest item. NaN wins."""
-    return _reduced(
-        plan, Extreme(plan.array("x", x).dtype, builtins.max), x, axis, keepdims, x.dtype, out, "the maximum"
-    )
+    return _extreme(plan, builtins.max, x, axis, keepdims, out)
 
 
 def _place(plan: Plan, choose: Any, x: Any, axis: int | None, keepdims: bool, out: Any) -> Array:

@@ -147,24 +147,3 @@ def _across_splits(states: Any, reducer: Reducer) -> Any:
             others = slots[unit.y // 2 >> level, unit.x]
             states = tuple(reducer.combine(a, b) for a, b in zip(states, others, strict=True))
     return states
-
-
-@cb.kernel
-def in_sweeps(
-    stage: Const[Stage], sources: Any, rests: Any, outs: Any, span: int, count: int, lines: int, depth: Const[int]
-) -> None:
-    """As `down_columns`, for a CPU, which goes across all the rows for one chunk before the next."""
-    *row, chunk, column = cb.indices()
-    items, run = [x[(*row, column)] for x in sources], sources[0].shape[-2] // lines
-    k, length, line = chunk * span, len(items[0]), column // run if stage.reducer.needs_indices else 0
-    stop, state = min(k + span, length), stage.reducer.identity()
-    for j in cb.unroll(range(k, stop - depth + 1, depth), by=1):
-        state, k = (
-            stage.add(state, [[x[j + d] for d in range(depth)] for x in items], line + j * lines, range(depth), lines),
-            j + depth,
-        )
-    for j in cb.unroll(range(k, stop), by=1) if depth > 1 else ():
-        state = stage.add(state, [[x[j]] for x in items], line + j * lines)
-    if rests and chunk == 0 and column < rests[0].shape[-1]:
-        state = stage.add(state, [[x[(*row, column)]] for x in rests], line + length * lines)
-    stage.store(outs, (*row, chunk, column), state, count)

@@ -17,7 +17,8 @@ from ..elementwise import dense
 from ..host import layouts
 from ..host.layouts import ceil_div, power_of_two
 from ..host.plan import Plan
-from .kernels import Stage, along_rows, down_columns, in_sweeps
+from .cpu_kernels import in_sweeps, in_vectors
+from .kernels import Stage, along_rows, down_columns
 from .reducers import Reducer
 
 UNITS, MOST_UNITS = 256, 1024
@@ -26,6 +27,7 @@ LONGEST_CHAIN = 64
 ONE_LAUNCH = 1 << 15  # items for a cube, below which a second launch would cost more than idle multiprocessors do
 CUBES_EACH = 64  # for a multiprocessor: so many that the last to end keeps nobody waiting
 CPU_STREAMS, CPU_CACHE = 16, 1 << 16  # lines that a core reads at once, unless more fit in so many bytes
+CPU_FEW_LANES, CPU_SHORT_ROW = 8, 256  # lanes are quicker to combine if they are few, up to so many items
 SHORT_ROW = 64  # bytes, up to which a row is one unit's
 WIDE_ENOUGH = 2048  # bytes of rows side by side, below which they are a narrow band
 _MOST_NUMBERS, _MOST_CHUNKS = 24, 65535
@@ -95,7 +97,9 @@ class _Reduction:
         """The units for a row and for a cube. A team is larger if there are too few rows to fill the chip."""
         target = self.plan.target
         if self.plan.on_cpu:
-            return target.plane_size, target.plane_size
+            is_short = loads < (target.plane_size if self.reducer.needs_indices else CPU_SHORT_ROW)
+            lanes = CPU_FEW_LANES if is_short and not self.reducer.is_ordered else target.plane_size
+            return lanes, lanes
         if rows < self.multiprocessors and UNITS * DEPTH < loads <= 4 * MOST_UNITS * DEPTH:
             return self.most_units, self.most_units
         team = power_of_two(max(loads // (2 * DEPTH), min(loads, 8 * self.multiprocessors * UNITS // rows)))
@@ -109,15 +113,20 @@ class _Reduction:
         depth, (team, units) = self.depth if width > 1 else CPU_DEPTH, self._team(ceil_div(length, width), rows)
         batch = team * width * depth
         most = batch * (2 if self.reducer.is_ordered else LONGEST_CHAIN)
-        least, cubes = most if units > UNITS else 2 * batch, ceil_div(rows * team, units)
+        least, cubes = (
+            most if units > UNITS else most // 2 if self.plan.on_cpu else 2 * batch,
+            ceil_div(rows * team, units),
+        )
         wanted = self.plan.choose("cubes", (CUBES_EACH, CUBES_EACH // 8)) * self.multiprocessors
         chunks = self._chunks(x, cubes, least, most, wanted)
         span = ceil_div(ceil_div(length, chunks), batch) * batch
         stage, outs = self._outputs([*x.shape[:-1], ceil_div(length, span)])
         grid = cb.grid(ceil_div(outs[0].size * team, units), units)
-        self.plan.launch(
-            along_rows, grid, stage, tuple(sources), tuple(outs), outs[0].size, span, self.count, team, width, depth
-        )
+        arrays = tuple(sources), tuple(outs)
+        if self.plan.on_cpu and not self.reducer.is_ordered and length >= team:
+            self.plan.launch(in_vectors, grid, stage, *arrays, span, self.count, depth if length > batch else 1)
+        else:
+            self.plan.launch(along_rows, grid, stage, *arrays, outs[0].size, span, self.count, team, width, depth)
         return outs
 
     def _down_columns(self, given: Sequence[Array]) -> list[Array]:
@@ -149,12 +158,16 @@ class _Reduction:
         in_cache = power_of_two(CPU_CACHE // max(1, abs(sources[0].strides[-1])))
         least = max(CPU_STREAMS, 4 * self.state_bytes // sources[0].dtype.size)  # so that the states stay small
         span = max(least, min(in_cache, LONGEST_CHAIN * CPU_DEPTH))
+        span = max(length, 1) if length <= 2 * span else span  # which saves a launch
         chunks = max(1, ceil_div(length, span))
         stage, states = self._outputs([*given[0].shape[:-1], chunks * lines], [*order[:-1], rank, order[-1]])
         steps = [[*(x.strides[k] for k in order[:-1]), lines * x.strides[-1], x.strides[order[-1]]] for x in states]
         outs = tuple(layouts.view(x, [*outer, chunks, across], each) for x, each in zip(states, steps, strict=True))
         depth = CPU_DEPTH if length >= CPU_DEPTH else 1
-        self.plan.launch(in_sweeps, cb.over(outs[0].shape), stage, sources, rests, outs, span, self.count, lines, depth)
+        lanes = min(power_of_two(across + 1) // 2, self.plan.target.plane_size)
+        is_grid = lanes > 1 and all(x.strides[-2] == x.dtype.size for x in sources)
+        shape = cb.grid(outs[0].size // across * ceil_div(across, lanes), lanes) if is_grid else cb.over(outs[0].shape)
+        self.plan.launch(in_sweeps, shape, stage, sources, rests, outs, span, self.count, lines, depth, is_grid)
         return states
 
     def _column_cube(self, groups: int, steps: int, is_light: bool) -> tuple[int, int]:

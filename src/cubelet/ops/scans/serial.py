@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import cubelet as cb
-from cubelet import Array, Const, DType
+from cubelet import Array, Const, DType, cube
 
 from ...lang.memory import WIDEST_ACCESS
 from ..host import layouts
@@ -23,7 +23,7 @@ _SHORT, _LONGEST = 16, 256  # rows: too few for a tile, and as many as keep thei
 _WIDE, MANY_COLUMNS = 32, 1 << 19  # columns: enough for a plane, and for the chip
 CPU_STRIP = 1024  # columns
 _CPU_NARROW = 8
-_CPU_LONG = 64  # rows, from which a column is quicker alone than gathered with others
+_CPU_BLOCK, _CPU_SHARE = 512, 1 << 14  # rows that are converted together, and elements that are worth a task
 _CPU_LONGEST = 4096  # rows, past which a user's sums in `f32` are worth the slower tiles
 _ANY_ORDER = operator.mul, min, max, np.minimum, np.maximum  # which lose no more digits in a chain than in a tree
 
@@ -50,12 +50,42 @@ def _store(outs: Any, index: Any, value: Any) -> None:
         out[index] = number
 
 
-def _one_by_one(combine: Combine, xs: Any, outs: Any, in_lanes: Const[bool]) -> None:
-    segment, column = cb.indices() if in_lanes else (cb.cube.pos, 0)
-    _store(outs, (segment, 0, column), total := combine.value([x[segment, 0, column] for x in xs]))
-    for row in range(1, xs[0].shape[1]):
-        total = combine.one(total, combine.value([x[segment, row, column] for x in xs]))
-        _store(outs, (segment, row, column), total)
+def _shortened(number: Any, out: Any) -> Any:
+    """A narrow float is much quicker to make from an `f32` than from an `f64`."""
+    return cb.f32(number) if out.dtype.is_narrow else number
+
+
+def _one_by_one(combine: Combine, xs: Any, outs: Any, length: int, share: int, columns: Const[int]) -> None:
+    """For a CPU. Narrow floats are converted a block at a time, since that can go in vectors and the chain cannot."""
+    is_staged = any(x.dtype.is_narrow for x in (*xs, *outs))
+    block = [cb.local((_CPU_BLOCK, columns), type) for type in combine.types] if is_staged else None
+    restart, last = cube.pos * share, min((cube.pos + 1) * share, len(xs[0]))
+
+    def given(row: Any) -> Any:
+        return tuple(combine.value([x[row, j] for x in xs]) for j in range(columns))
+
+    def staged(k: Any) -> Any:
+        return tuple(tuple(x[k, j] for x in block or ()) for j in range(columns))
+
+    def put(arrays: Any, row: Any, values: Any) -> None:
+        for j, value in enumerate(values):
+            _store(arrays, (row, j), value)
+
+    totals = given(restart)
+    for start in range(restart, last, _CPU_BLOCK):
+        row, stop = start, min(start + _CPU_BLOCK, last)
+        load, target, skip = (staged, block, start) if is_staged else (given, outs, 0)
+        for k in range(stop - start) if is_staged else ():
+            put(block, k, given(start + k))
+        while row < stop:
+            if row == restart:
+                put(target, row - skip, totals := load(row - skip))
+                row, restart = row + 1, restart + length
+            for k in range(row - skip, min(restart, stop) - skip):
+                put(target, k, totals := combine.columns(totals, load(k)))
+            row = min(restart, stop)
+        for k in range(stop - start) if is_staged else ():
+            put(outs, start + k, [tuple(map(_shortened, value, outs)) for value in staged(k)])
 
 
 def _row_by_row(combine: Combine, xs: Any, outs: Any, strip: int) -> None:
@@ -97,9 +127,10 @@ def scan_serially(
         width = math.gcd(width, columns) if is_packed else 1
         plan.launch(kernel_in(in_float, _down_columns), cb.over(segments, columns // width), combine, xs, outs, width)
     elif columns < _CPU_NARROW:
-        in_lanes = length < _CPU_LONG or columns > 1
-        shape = cb.over(segments, columns) if in_lanes else cb.grid(segments, 1)
-        plan.launch(kernel_in(in_float, _one_by_one), shape, combine, xs, outs, in_lanes)
+        matrix, share = (segments * length, columns), layouts.ceil_div(_CPU_SHARE, length * columns)
+        xs, outs = (tuple(layouts.view(x, matrix, x.strides[1:]) for x in each) for each in (xs, outs))
+        shape = cb.grid(layouts.ceil_div(segments, share), 1)
+        plan.launch(kernel_in(in_float, _one_by_one), shape, combine, xs, outs, length, share * length, columns)
     else:
         strips = layouts.ceil_div(columns, CPU_STRIP)
         plan.launch(kernel_in(in_float, _row_by_row), cb.over(segments, strips), combine, xs, outs, CPU_STRIP)

@@ -18,9 +18,11 @@ from ..host import dtypes, layouts
 from ..host.operation import operation
 from ..host.plan import Plan
 from ..parts.indexing import unflatten
+from ..parts.walk import in_batches
 
 Mode = Literal["raise", "wrap", "clip"]
-_LEAST_STRIP = 128  # elements of a row that are worth a core
+_LEAST_STRIP, _TASKS = 2048, 8  # bytes of a row that are worth a core, and tasks that are enough
+_MANY_ROWS, _FEWEST_ROWS = 256, 4  # from which several share the work on an index, and how many do at least
 
 
 def _place(index: Any, length: Any, mode: str) -> Any:
@@ -77,14 +79,20 @@ def _add_on_cpu(values: Any, indices: Any, out: Any, outer: Const[int], strips: 
     """With no atomics: a cube has one of the outer rows, and a strip of the last axis if that is not indexed."""
     others = (*values.shape[:outer], *values.shape[outer + indices.ndim : -1], strips)
     *fixed, number = unflatten(cube.pos, others)
+
+    def source(k: Any) -> Any:
+        return *fixed[:outer], *unflatten(k, indices.shape), *fixed[outer:]
+
+    def add(places: Any) -> None:
+        for at, value in [(_indexed(out, indices, source(k), outer, "raise"), values[source(k)]) for k in places]:
+            out[at] += out.dtype(value)
+
+    if strip is None:
+        return in_batches(0, indices.size, add)
     for k in range(indices.size):
-        at = *fixed[:outer], *unflatten(k, indices.shape), *fixed[outer:]
-        if strip is None:
-            out[_indexed(out, indices, at, outer, "raise")] += out.dtype(values[at])
-        else:
-            row = out[_indexed(out, indices, (*at, 0), outer, "raise")[:-1]]
-            for j in range(number * strip, min((number + 1) * strip, len(row))):
-                row[j] += out.dtype(values[*at, j])
+        row = out[_indexed(out, indices, (*source(k), 0), outer, "raise")[:-1]]
+        for j in range(number * strip, min((number + 1) * strip, len(row))):
+            row[j] += out.dtype(values[*source(k), j])
 
 
 class _Indexing:
@@ -146,16 +154,22 @@ def take(plan: Plan, x: Any, indices: Any, axis: int | None = None, out: Any = N
     return result
 
 
-def _add_into(plan: Plan, out: Array, indices: Array, values: Array, outer: int) -> None:
+def _add_in_strips(plan: Plan, out: Array, indices: Array, values: Array, outer: int) -> None:
     inner = values.shape[outer + indices.ndim :]
+    rows, length = math.prod(values.shape[:outer] + inner[:-1]), math.prod(inner[-1:])
+    strip = max(layouts.ceil_div(length, layouts.ceil_div(_TASKS, rows)), _LEAST_STRIP // out.dtype.size)
+    if outer and not inner and values.shape[outer - 1] >= _MANY_ROWS:
+        out, values, outer = layouts.moved_last(out, outer - 1), layouts.moved_last(values, outer - 1), outer - 1
+        inner, rows, length = values.shape[-1:], rows // values.shape[-1], values.shape[-1]
+        strip = max(_LEAST_STRIP // max(abs(out.strides[-1]), 1), _FEWEST_ROWS)
+    strips = layouts.ceil_div(length, strip)
+    plan.launch(_add_on_cpu, cb.grid(rows * strips, 1), values, indices, out, outer, strips, strip if inner else None)
+
+
+def _add_into(plan: Plan, out: Array, indices: Array, values: Array, outer: int) -> None:
     if plan.on_cpu:
-        rows, length = math.prod(values.shape[:outer] + inner[:-1]), math.prod(inner[-1:])
-        strip = max(layouts.ceil_div(length, layouts.ceil_div(plan.device.multiprocessors, rows)), _LEAST_STRIP)
-        strips = layouts.ceil_div(length, strip)
-        plan.launch(
-            _add_on_cpu, cb.grid(rows * strips, 1), values, indices, out, outer, strips, strip if inner else None
-        )
-        return
+        return _add_in_strips(plan, out, indices, values, outer)
+    inner = values.shape[outer + indices.ndim :]
     has_rows = inner and all(x.strides[-1] == x.dtype.size for x in (values, out))
     in_vectors = has_rows and out.dtype in (cb.f32, cb.f16, cb.bf16)  # which some chips add in one atomic
     width = math.gcd(WIDEST_ACCESS // out.dtype.size, inner[-1]) if in_vectors else 1

@@ -16,6 +16,7 @@ from cubelet import Const, cube
 from ..host import layouts
 from ..host.plan import Plan
 from ..parts.sort import Order
+from ..parts.walk import in_batches
 from .rows import DIGIT_BITS, RADIX, Rows, digit_of
 
 LEAST_SHARE = 1 << 15
@@ -32,8 +33,12 @@ def _share(length: Any, shares: Any) -> Any:
 def _tally(row: Any, share: Any, order: Order, shift: Any, counts: Any) -> None:
     for digit in range(RADIX):
         counts[digit] = 0
-    for place in range(*share):
-        counts[digit_of(order.key(row[place]), shift)] += 1
+
+    def count(places: Any) -> None:
+        for digit in [digit_of(order.key(row[place]), shift) for place in places]:
+            counts[digit] += 1
+
+    in_batches(share[0], share[1], count)
 
 
 def _is_due(unsorted: Any, row: Any) -> Any:
@@ -70,11 +75,17 @@ def _scatter(source: Any, target: Any, table: Any, unsorted: Any, order: Const[O
         for place in range(*share):
             target.store((row,), place, source.bits[row, place], source.origin((row,), place))
         return
-    for place in range(*share):
-        bits = source.bits[row, place]
-        digit = digit_of(order.key(bits), shift)
-        starts[digit] = (to := starts[digit]) + 1
-        target.store((row,), to, bits, source.origin((row,), place))
+
+    def move(places: Any) -> None:
+        numbers, origins = [source.bits[row, k] for k in places], [source.origin((row,), k) for k in places]
+        slots = []
+        for digit in [digit_of(order.key(bits), shift) for bits in numbers]:
+            starts[digit] = (to := starts[digit]) + 1
+            slots.append(to)
+        for moved in zip(slots, numbers, origins, strict=True):
+            target.store((row,), *moved)
+
+    in_batches(share[0], share[1], move)
 
 
 @cb.kernel
