@@ -126,6 +126,7 @@ def _exclusive_sums(*counts: Any) -> Any:
 def _scatter(
     source: Any,
     target: Any,
+    final: Any,
     counts: Any,
     order: Const[Order],
     number: int,
@@ -134,7 +135,10 @@ def _scatter(
     reads_indices: bool,
     digit_bits: Any,
 ) -> None:
-    """Round `number`. The tile is read twice, the second time from a cache, which spares registers."""
+    """Round `number`. The tile is read twice, the second time from a cache, which spares registers.
+
+    The last round writes to `final` instead, if there is one, so that its other types need no kernel of their own.
+    """
     size, batch, word = (
         items * cube.size,
         math.gcd(items, _BATCH if items > 2 * _BATCH else _BATCH // 2),
@@ -190,16 +194,22 @@ def _scatter(
     offsets[unit.pos] = base - lowest
     cube.sync()
 
-    def write(slot: Any) -> None:
-        place = offsets[digit_of(order.key(grouped[slot]), number * DIGIT_BITS)] + word(slot)
-        target.store((row,), place, grouped[slot], None if carried is None else carried[slot])
+    def write_to(target: Any) -> None:
+        def write(slot: Any) -> None:
+            place = offsets[digit_of(order.key(grouped[slot]), number * DIGIT_BITS)] + word(slot)
+            target.store((row,), place, grouped[slot], None if carried is None else carried[slot])
 
-    whole = count // (batch * cube.size) * batch
-    for begin in cb.unroll(range(0, whole, batch), by=1):
-        for k in cb.unroll(range(batch)):
-            write((begin + k) * cube.size + unit.pos)
-    for slot in cb.unroll(range(whole * cube.size + unit.pos, count, cube.size), by=1):
-        write(slot)
+        whole = count // (batch * cube.size) * batch
+        for begin in cb.unroll(range(0, whole, batch), by=1):
+            for k in cb.unroll(range(batch)):
+                write((begin + k) * cube.size + unit.pos)
+        for slot in cb.unroll(range(whole * cube.size + unit.pos, count, cube.size), by=1):
+            write(slot)
+
+    if final is not None and number == order.width // DIGIT_BITS - 1:
+        write_to(final)
+    else:
+        write_to(target)
 
 
 def _items(plan: Plan, x: Array, size: int) -> int:
@@ -240,11 +250,14 @@ def launch_rounds(plan: Plan, stages: Sequence[Rows], order: Order) -> None:
         counts = _count_every_round(plan, x, tiles, word, order)
     else:
         counts = Counts(plan.scratch((rows, RADIX), word), plan.scratch((tiles, RADIX), word), None)
+    # Where a round has no use for an array, it gets another round's, and so shares that round's kernel.
+    final = stages[-1] if len(stages) > 3 and stages[-1].indices is not None else None
     for number, (source, target) in enumerate(itertools.pairwise(stages)):
         if counts.tickets is None:
             plan.launch(_count, shape, source.bits, counts.table, order, number, size, 1)
             plan.launch(_add_up, cb.grid(rows * plan.target.plane_size, RADIX), counts.table, counts.totals)
         reads_indices = source.indices is not None
-        if not reads_indices and len(stages) > 3:  # with the next round's arguments, it shares that round's kernel
+        if not reads_indices and len(stages) > 3:
             source = Rows(source.bits, stages[2].indices)
-        plan.launch(_scatter, shape, source, target, counts, order, number, items, index, reads_indices, BITS)
+        target = stages[-3] if target is final else target
+        plan.launch(_scatter, shape, source, target, final, counts, order, number, items, index, reads_indices, BITS)
