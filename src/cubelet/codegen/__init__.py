@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..ir.nodes import Buffer, Param
@@ -19,3 +20,4 @@ class Code(NamedTuple):
     dynamic_shared: int = 0  # the most bytes that a launch gives each cube
     launch_shared: str = "0"  # the launcher's Python for how many it gives: a multiple of 16
     bound: int = 0  # how many of the buffers have a slot of their own, in a dialect with slots
+    descriptors: Sequence[Param] = ()  # tensor maps, which come before all the other arguments

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 from ..ir.ops import ROWS
 from ..ir.types import INTEGERS
@@ -19,6 +20,13 @@ _SCOPES = {"cube": ("_block", ".cta"), "device": ("", ""), "system": ("_system",
 _HELPERS = {
     **{name: f"typedef {c} {name};" for name, c in _TYPEDEFS.items()},
     "cb_pack": "template <class T, int n> struct alignas(n * sizeof(T)) cb_pack { T at[n]; };",
+    "cb_tensor_map": "struct alignas(64) cb_tensor_map { u64 words[16]; };",
+    "cb_remote": """\
+__device__ inline void* cb_remote(const void* own, int offset, int bits) {
+  void* found;
+  asm("mapa.u64 %0, %1, %2;" : "=l"(found) : "l"((char*)own + (offset & (1 << bits) - 1)), "r"((offset >> bits) - 1));
+  return found;
+}""",
     "cb_fault": """\
 // Word 0 of `faults` is claimed by the first fault, word 1 points to the host's record, and the rest mark launches.
 template <class... Words> __device__ __noinline__ void cb_fault(volatile u64* faults, u64 launch, Words... words) {
@@ -71,6 +79,11 @@ _SPELLINGS = {
     **{f"exchange {mode}": f"__shfl_{mode}_sync({{0}}, {{1}}, {{2}})" for mode in ("xor", "up", "down")},
     "plane_sync": "__syncwarp({0})",
     "sync": "__syncthreads()",
+    "sync cluster": 'asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory")',
+    "cluster": "__cluster_dims__({0}, {1}, {2}) ",
+    "remote": "cb_remote({0}, {1} * {scale}, {bits})",
+    "descriptor": "const __grid_constant__ cb_tensor_map",
+    "uniform": "__shfl_sync(~0u, {0}, 0)",
     "sync_any": "__syncthreads_or({0})",
     "fence": "__threadfence()",
     "fence cube": "__threadfence_block()",
@@ -207,6 +220,12 @@ class _Table:
             self.atomic(f"atomic add {type} x{count} global", ptx, "", [operand] * count)
 
 
+def _spell(*args: Any) -> str:
+    from .ptx import spell  # which most programs never need
+
+    return spell(*args)
+
+
 @functools.cache
 def dialect(target: Target) -> Dialect:
     table = _Table(target.features)
@@ -217,7 +236,7 @@ def dialect(target: Target) -> Dialect:
         reserved=frozenset(
             "threadIdx blockIdx blockDim gridDim warpSize linux unix offsetof va_arg va_copy va_end va_start".split()
         ),
-        kernel='extern "C" __global__ void __launch_bounds__({bounds}) {name}({params})',
+        kernel='extern "C" __global__ void {cluster}__launch_bounds__({bounds}) {name}({params})',
         fault_params="volatile u64* cb_faults, u64 cb_launch",
         spaces={
             "shared": "__shared__ __align__(16) {T} {name}[{size}];",
@@ -225,5 +244,6 @@ def dialect(target: Target) -> Dialect:
             "constant": "__device__ const __align__(16) {T} {name}[{size}]",
         },
         static_shared=48 << 10,
-        dynamic_shared="extern __shared__ __align__(16) char cb_shared[];",
+        dynamic_shared="extern __shared__ __align__({align}) char cb_shared[];",
+        instruction=_spell,
     )

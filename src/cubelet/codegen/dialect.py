@@ -16,6 +16,9 @@ none. Nor do the narrow floats: without a type name they are unsigned integers.
     "exchange xor", "exchange up", "exchange down", "sync_any", "estimate reciprocal", "estimate rsqrt"
     "rejoin"                                  where a plane runs in step: what no compiler copies into the `if` before
                                               it. It follows a check, and takes whether that passed.
+    "sync cluster", "cluster", "remote"       the kernel's attribute for its clusters, and a pointer into another cube
+    "descriptor"                              the type of a parameter that is a tensor map
+    "uniform"                                 an `int` that a plane's lanes share, such that the compiler knows it
 
 Every dialect has "vote", "exchange index", "plane_sync", "sync", "fence", "assume", "check", "poll", "pack", "rolled",
 "inline", the positions and scopes, and the atomics "load", "store" and "compare_exchange" on `u32`.
@@ -23,10 +26,13 @@ Every dialect has "vote", "exchange index", "plane_sync", "sync", "fence", "assu
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from ..ir.nodes import Instruction
 from ..ir.ops import ROWS
+from ..ir.program import Program
+from ..ir.types import DType
 
 # The float operations that C's library has under their own names.
 C_FUNCTIONS = (*(code for code, row in ROWS.items() if row.python), *"fma fmin fmax floor ceil trunc rint".split())
@@ -40,22 +46,32 @@ class Slots(NamedTuple):
     struct: str  # the parameter `cb_in`
 
 
+class Operand(NamedTuple):
+    """Of an instruction."""
+
+    text: str
+    type: DType
+    space: str = ""  # if it is a pointer
+
+
 class Dialect(NamedTuple):
     types: Mapping[str, str]
     spellings: Mapping[str, str]
     helpers: Mapping[str, str]  # definitions, each printed if its name is used
     reserved: frozenset[str]
-    kernel: str  # {name}, {params}, and {units} or CUDA's {bounds}
+    kernel: str  # {name}, {params}, and {units} or CUDA's {bounds} and {cluster}
     fault_params: str
     spaces: Mapping[str, str]  # declarations, by memory space: {T}, {name} and {size}
     static_shared: int  # bytes, above which shared memory is carved from what the launch gives
-    dynamic_shared: str  # declares `cb_shared`, the bytes that the launch gives
+    dynamic_shared: str  # declares `cb_shared`, the bytes that the launch gives, with {align}
     preamble: Sequence[str] = ()
     long_suffix: str = "ll"  # of a 64-bit literal
     # Before the type that a pointer points to, by memory space. "coherent" replaces "global" if cubes share writes.
     qualifiers: Mapping[str, str] = {}
     built_ins: Mapping[str, str] = {}  # the kernel's parameters, each printed if its name is used
     slots: Slots | None = None
+    # The statement for an `Instruction`, from its results, which are declared, and the operands that are not tied.
+    instruction: Callable[[Instruction, Sequence[Operand], Sequence[Operand], Program], str] | None = None
 
 
 def call(name: str, arity: int) -> str:

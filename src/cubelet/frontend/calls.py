@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import dataclasses
 import functools
+import importlib
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,6 +17,8 @@ import numpy as np
 from ..ir.source import CompileError
 from ..ir.types import as_dtype
 from ..lang.control import InlineCode
+from ..lang.declare import is_intrinsic
+from ..lang.layouts import Layout, Mma
 from ..lang.vectors import VectorType
 from . import control, expressions, host, objects, source, statements, vectors
 from .arithmetic import negate
@@ -32,7 +35,11 @@ from .tensors import View
 _KERNEL_CODE = (
     "cubelet.lang.maths",
     "cubelet.lang.geometry",
+    "cubelet.lang.fragments",
+    "cubelet.lang.copies",
     "cubelet.frontend.prelude",
+    "cubelet.frontend.hardware.portable",
+    "cubelet.tile",
     "cubelet.lower.polyfills",
     "cubelet.ops",
 )
@@ -93,7 +100,9 @@ def call(ctx: Context, function: Any, args: Sequence[Any], kwargs: dict[str, Any
         return each_option(ctx, lambda option: call(ctx, option, args, kwargs), function)
     if isinstance(function, Closure):
         return function(*args, **kwargs)
-    if isinstance(function, MethodType) and is_users(function.__func__):
+    if isinstance(function, Layout | Mma):
+        function = function.__call__
+    if isinstance(function, MethodType) and (is_users(function.__func__) or is_intrinsic(function.__func__)):
         return call(ctx, function.__func__, [function.__self__, *args], kwargs)
     if isinstance(function, functools.partial):
         return call(ctx, function.func, [*function.args, *args], function.keywords | kwargs)
@@ -115,6 +124,8 @@ def call(ctx: Context, function: Any, args: Sequence[Any], kwargs: dict[str, Any
     if isinstance(owner := getattr(function, "__self__", None), dict | list | str | tuple):
         if method := HANDLERS.get(id(getattr(type(owner), function.__name__, None))):
             function, args = Handler(method, function.__name__), [owner, *args]
+    if is_intrinsic(function) and id(function) not in HANDLERS:
+        importlib.import_module(".hardware", __package__)  # which most programs never need
     handler = function.handle if isinstance(function, Handler) else HANDLERS.get(id(function))
     if handler is None and is_users(function):
         return _inline_or_run(ctx, function, args, kwargs)
@@ -275,6 +286,7 @@ def _bind(
 
 def _enter(ctx: Context, frame: Frame, node: source.Function, arguments: dict[str, Any]) -> Any:
     frame.caller, frame.is_kernel = ctx.b.span, False
+    frame.in_library |= source.is_for_tiles(frame.function) and hasattr(ctx, "frame") and ctx.frame.in_library
     frame.variables.update(arguments)
     if not source.scope(node).is_generator:
         return evaluate_body(ctx, frame, node)

@@ -102,6 +102,7 @@ class Context:
         self.reads = Reads()
         self.journal = Journal()
         self.tables: dict[tuple[str, bytes], Buffer] = {}  # constant memory, by its type and contents
+        self.made: dict[Any, Any] = {}  # what instructions share: scratch memory and tensor maps
         self.depth = 0
         self.steps = 0
         self.selections = 0  # times that a run-time index has picked from a Python sequence

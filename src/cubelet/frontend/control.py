@@ -6,7 +6,7 @@ import functools
 import inspect
 from typing import Any
 
-from ..ir.nodes import FALSE, Access, Constant, Inline, Value
+from ..ir.nodes import FALSE, Constant, Inline, Value
 from ..ir.types import boolean
 from ..lang import control
 from . import calls, objects, operators
@@ -15,7 +15,7 @@ from .flow import Action, Path, branch, each_option
 from .iteration import Consumer, Generator, as_range, count_at_run_time, indexed, iterate, limit_length
 from .numbers import Range, as_index, cast, describe, integer, is_number, kind_of, known_int, lift, number
 from .registry import implements
-from .tensors import View, range_length, stored_as
+from .tensors import View, range_length
 
 
 @implements(control.unroll)
@@ -88,8 +88,7 @@ def _prefetch(ctx: Context, tensor: Any) -> None:
     if not isinstance(tensor, View):
         raise ctx.error(f"`prefetch` takes a tensor, not {describe(tensor)}", "give it a slice, as in `x[i:]`")
     if tensor.buffer.space == "global":
-        access = Access(tensor.buffer, tensor.scale, update="load")
-        ctx.b.emit("prefetch", ctx.b.emit("address", [tensor.offset], [stored_as(tensor.dtype)], access).results)
+        ctx.b.emit("prefetch", [tensor.pointer("load")])
 
 
 def call_inline(ctx: Context, code: control.InlineCode, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -118,6 +117,8 @@ def _operand(ctx: Context, thing: Any) -> Value:
         for extent, stride in thing.axes[-1:]:
             dense = ctx.b.op("or", ctx.b.op("eq", stride, thing.dtype.size // thing.scale), ctx.b.op("le", extent, 1))
             ctx.check(dense, ValueError, f"for inline code, the last axis of {thing.buffer.name} must be contiguous")
-        return ctx.b.emit("address", [thing.offset], [stored_as(thing.dtype)], Access(thing.buffer, thing.scale)).result
+        if thing.buffer.swizzle:
+            raise ctx.error("inline code cannot index swizzled memory", "declare it without `swizzle`")
+        return thing.pointer()
     x = lift(ctx, thing)
     return cast(ctx, x, kind_of(ctx, x).type)

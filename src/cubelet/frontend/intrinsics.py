@@ -6,11 +6,11 @@ import functools
 from collections.abc import Callable
 from typing import Any, get_args
 
-from ..ir.nodes import TRUE, Constant, Value
+from ..ir.nodes import REMOTE_BITS, TRUE, Constant, Value
 from ..ir.ops import identity
 from ..ir.types import boolean, f8e8m0, u64
 from ..lang import memory, positions
-from ..lang.positions import cube, plane
+from ..lang.positions import cluster, cube, plane
 from ..lang.vectors import Vector, VectorType
 from . import operators, vectors
 from .context import Context
@@ -58,6 +58,10 @@ def query(ctx: Context, name: str) -> Any:
             return tuple(integer(ctx, count) for count in program.cubes)
         case "cube.count":
             return integer(ctx, program.cube_count)
+        case "cluster.size":
+            return program.cluster_size
+        case "cluster.dim":
+            return program.cluster
         case "plane.size":
             return program.lanes
         case "plane.count":
@@ -71,6 +75,11 @@ def _position(ctx: Context, name: str) -> Value:
     if owner == "plane":
         lanes = min(program.lanes, program.cube_size)
         return b.position(name, lanes if which == "lane" else -(-program.cube_size // lanes))
+    if owner == "cluster":
+        places = zip("xyz", program.cluster, strict=True)
+        x, y, z = (b.op("mod", _position(ctx, f"cube.{axis}"), n) for axis, n in places)
+        rank = b.op("add", x, b.op("mul", b.op("add", y, b.op("mul", z, program.cluster[1])), program.cluster[0]))
+        return {"x": x, "y": y, "z": z, "rank": rank}[which]
     if owner == "absolute":
         counts = [b.op("mul", count, units) for count, units in zip(program.cubes, program.units, strict=True)]
         if which == "pos":
@@ -86,7 +95,7 @@ def _position(ctx: Context, name: str) -> Value:
     return b.position(name, limits["xyz".index(which)])
 
 
-def _collective(function: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def collective(function: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Implement something that only a launch by grid has."""
 
     def register(handler: Callable[..., Any]) -> Callable[..., Any]:
@@ -105,12 +114,37 @@ def _effect(code: str, ctx: Context) -> None:
     ctx.b.emit(code, [])
 
 
-_collective(cube.sync)(functools.partial(_effect, "sync"))
-_collective(plane.sync)(functools.partial(_effect, "plane_sync"))
+collective(cube.sync)(functools.partial(_effect, "sync"))
+collective(plane.sync)(functools.partial(_effect, "plane_sync"))
 implements(memory.fence)(functools.partial(_effect, "fence"))
-_collective(memory.shared)(
-    lambda ctx, shape, dtype, *, at_launch=False: declare(ctx, "shared", shape, dtype, at_launch)
+collective(memory.shared)(
+    lambda ctx, shape, dtype, *, at_launch=False, swizzle=False: declare(
+        ctx, "shared", shape, dtype, at_launch, swizzle
+    )
 )
+
+
+@collective(cluster.sync)
+def _sync_cluster(ctx: Context) -> None:
+    ctx.b.emit("sync", [], attr="cluster" if ctx.program.cluster_size > 1 else None)
+
+
+@collective(cluster.shared)
+def in_cube(ctx: Context, tensor: Any, rank: Any) -> View:
+    if not isinstance(tensor, View) or tensor.buffer.space != "shared" or tensor.is_remote:
+        raise ctx.error(f"this needs the cube's own shared memory, not {describe(tensor)}", "use `cb.shared`")
+    b, rank = ctx.b, checked_rank(ctx, rank)
+    if ctx.program.cluster_size == 1:
+        return tensor
+    ctx.program.is_distributed = True
+    offset = b.op("add", tensor.offset, b.op("mul", b.op("add", rank, 1), (1 << REMOTE_BITS) // tensor.scale))
+    return View(ctx, tensor.buffer, tensor.dtype, tensor.scale, offset, tensor.axes, is_remote=True)
+
+
+def checked_rank(ctx: Context, thing: Any) -> Value:
+    rank, size = as_index(ctx, thing, "a rank"), ctx.program.cluster_size
+    ctx.check(ctx.b.op("below", rank, size), IndexError, "rank ", rank, f" is out of range for a cluster of {size}")
+    return rank
 
 
 def _across(op: str, code: str, ctx: Context, value: Any) -> Any:
@@ -135,36 +169,36 @@ def _exclusive(code: str, ctx: Context, value: Any) -> Any:
 
 
 for _name, _code in {"sum": "add", "prod": "mul", "min": "min", "max": "max"}.items():
-    _collective(getattr(plane, _name))(functools.partial(_across, "reduce", _code))
+    collective(getattr(plane, _name))(functools.partial(_across, "reduce", _code))
     if hasattr(plane, f"inclusive_{_name}"):
-        _collective(getattr(plane, f"inclusive_{_name}"))(functools.partial(_across, "scan", _code))
-        _collective(getattr(plane, f"exclusive_{_name}"))(functools.partial(_exclusive, _code))
+        collective(getattr(plane, f"inclusive_{_name}"))(functools.partial(_across, "scan", _code))
+        collective(getattr(plane, f"exclusive_{_name}"))(functools.partial(_exclusive, _code))
 
 
-@_collective(plane.ballot)
+@collective(plane.ballot)
 def _ballot(ctx: Context, flag: Any) -> Any:
     return number(ctx, ctx.b.emit("ballot", [cast(ctx, operators.truth(ctx, flag), boolean)], [u64]).result)
 
 
-@_collective(plane.any)
+@collective(plane.any)
 def _any(ctx: Context, flag: Any) -> Any:
     return number(ctx, ctx.b.op("ne", _ballot(ctx, flag).value, 0))
 
 
-@_collective(plane.all)
+@collective(plane.all)
 def _all(ctx: Context, flag: Any) -> Any:
     failing = number(ctx, ctx.b.op("not", cast(ctx, operators.truth(ctx, flag), boolean)))
     return number(ctx, ctx.b.op("eq", _ballot(ctx, failing).value, 0))
 
 
-@_collective(plane.elect)
+@collective(plane.elect)
 def _elect(ctx: Context) -> Any:
     lowest = ctx.b.op("trailing_zeros", ctx.b.emit("ballot", [TRUE], [u64]).result)
     return number(ctx, ctx.b.op("eq", as_index(ctx, integer(ctx, lowest)), _position(ctx, "plane.lane")))
 
 
-@_collective(plane.broadcast)
-@_collective(plane.shuffle)
+@collective(plane.broadcast)
+@collective(plane.shuffle)
 def _shuffle(ctx: Context, value: Any, lane: Any) -> Any:
     if isinstance(value, tuple):
         return tuple.__new__(type(value), [_shuffle(ctx, part, lane) for part in value])
@@ -178,9 +212,9 @@ def _relative(code: str, ctx: Context, value: Any, by: Any) -> Any:
     return _shuffle(ctx, value, integer(ctx, ctx.b.op(code, _position(ctx, "plane.lane"), as_index(ctx, by, "a lane"))))
 
 
-_collective(plane.shuffle_xor)(lambda ctx, value, mask: _relative("xor", ctx, value, mask))
-_collective(plane.shuffle_up)(functools.partial(_relative, "sub"))
-_collective(plane.shuffle_down)(functools.partial(_relative, "add"))
+collective(plane.shuffle_xor)(lambda ctx, value, mask: _relative("xor", ctx, value, mask))
+collective(plane.shuffle_up)(functools.partial(_relative, "sub"))
+collective(plane.shuffle_down)(functools.partial(_relative, "add"))
 ELEMENTWISE.update(id(getattr(plane, name)) for name, member in vars(type(plane)).items() if callable(member))
 
 

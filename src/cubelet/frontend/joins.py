@@ -14,6 +14,8 @@ import numpy as np
 
 from ..ir.nodes import FALSE, TRUE, Value
 from ..ir.source import CompileError
+from ..lang.copies import Barrier, TensorMap
+from ..lang.fragments import Fragment
 from ..lang.vectors import Vector
 from .context import Context
 from .journal import EXPIRED, Sentinel
@@ -22,7 +24,7 @@ from .reads import fields, is_record, same
 from .tensors import View
 
 DONT_CARE = Sentinel("a value that is never read")
-_IMMUTABLE = (tuple, slice, View, Range)
+_IMMUTABLE = (tuple, slice, View, Range, Fragment, Barrier, TensorMap)
 
 
 class Union(Runtime):
@@ -60,7 +62,7 @@ def _split(ctx: Context, value: Any) -> tuple[Any, Callable[[list[Any]], Any], S
             return value.with_layout(offset, list(zip(rest[::2], rest[1::2], strict=True)))
 
         numbers = [integer(ctx, x) for x in value.layout]
-        return (value.buffer, repr(value.dtype), value.scale, len(value.axes)), view, numbers
+        return (value.buffer, repr(value.dtype), value.scale, len(value.axes), value.is_remote), view, numbers
     if isinstance(value, Range):
         bounds = [integer(ctx, x) for x in (value.start, value.stop, value.step)]
         return kind, lambda parts: Range(ctx, *(as_index(ctx, part) for part in parts)), bounds
@@ -80,7 +82,7 @@ def _split(ctx: Context, value: Any) -> tuple[Any, Callable[[list[Any]], Any], S
                 object.__setattr__(made, name, part)
             return made
 
-        read = getattr if ctx.journal.owns(value) else ctx.reads.attribute
+        read = getattr if ctx.journal.owns(value) or isinstance(value, _IMMUTABLE) else ctx.reads.attribute
         return (kind, names), instance, [read(value, name) for name in names]
     return None
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.nodes import Buffer, Constant, Param, Value
+from ..ir.nodes import Buffer, Constant, Param, Swizzle, Value
 from ..ir.program import formula
 from ..ir.types import DType
 from ..lang import memory
@@ -18,10 +18,11 @@ from .numbers import as_index, describe, known, known_int, lift
 from .registry import implements
 from .tensors import View, element_argument, stored_as
 
+_PANELS = 128, 64, 32  # bytes
 _LITTLE = 16 << 10  # bytes. On a GPU, shared memory that a launch sizes has one kernel up to this, and one beyond.
 
 
-def declare(ctx: Context, space: str, shape: Any, dtype: Any, at_launch: bool = False) -> View:
+def declare(ctx: Context, space: str, shape: Any, dtype: Any, at_launch: bool = False, swizzle: Any = False) -> View:
     element = element_argument(ctx, dtype)
     type, given = stored_as(element), ctx.observe(shape) if isinstance(shape, tuple | list) else [shape]
     need = f"{space} memory needs a compile-time size"
@@ -37,7 +38,21 @@ def declare(ctx: Context, space: str, shape: Any, dtype: Any, at_launch: bool = 
         while bound < most and not ctx.program.assumptions.decide(f"{size} <= {bound}"):
             bound = min(4 * bound, most) if ctx.target.family == "cpu" else most
         buffer.launch_bytes, buffer.size = f"({size} + 15 & -16)", bound // type.size
+    if swizzle := known_int(ctx, swizzle, "`swizzle` must be known while compiling"):
+        rows, length = example[-2:] if len(example) > 1 and not buffer.launch_bytes else (0, 0)
+        buffer.swizzle = _swizzle(ctx, rows, length * element.size, swizzle)
     return View.dense(ctx, ctx.journal.adopt(buffer), extents, element)
+
+
+def _swizzle(ctx: Context, rows: int, row_bytes: int, wanted: int) -> Swizzle:
+    """True, which is 1, stands for the widest panels that fit."""
+    if wanted not in (1, *_PANELS):
+        raise ctx.error(f"`swizzle` cannot be {wanted}", "give True, or a panel's bytes: 32, 64 or 128")
+    panel = next((n for n in _PANELS if wanted in (1, n) and row_bytes % n == 0), 0)
+    if not (panel and rows and row_bytes) or rows % 8:
+        fix = f"give it a fixed shape that ends in a multiple of 8 rows, each a multiple of {max(wanted, 32)} bytes"
+        raise ctx.error("this shared memory cannot be swizzled", fix)
+    return Swizzle(rows, row_bytes, panel)
 
 
 def _at_launch(ctx: Context, thing: Any) -> Value:
@@ -74,7 +89,7 @@ def _table(ctx: Context, values: Any, dtype: Any) -> View:
     return View.table(ctx, ctx.journal.adopt(ctx.native(np.array, numbers(values), element.dtype))).view(element)
 
 
-def _tensor(ctx: Context, thing: Any, name: str) -> View:
+def tensor_argument(ctx: Context, thing: Any, name: str) -> View:
     if not isinstance(thing, View):
         raise ctx.error(f"`{name}` takes tensors, not {describe(thing)}", "pass an array to the kernel", thing)
     return thing
@@ -82,7 +97,7 @@ def _tensor(ctx: Context, thing: Any, name: str) -> View:
 
 @implements(memory.read_only)
 def _read_only(ctx: Context, tensor: Any) -> View:
-    view = _tensor(ctx, tensor, "read_only")
+    view = tensor_argument(ctx, tensor, "read_only")
     if view.buffer.space in ("shared", "local"):
         raise ctx.error(f"{view.buffer.space} memory starts undefined, so it cannot be read-only", "use `cb.table`")
     view.buffer.read_only = True
@@ -90,19 +105,21 @@ def _read_only(ctx: Context, tensor: Any) -> View:
 
 
 def widest(ctx: Context, *tensors: Any) -> int:
-    views = [_tensor(ctx, tensor, "widest") for tensor in tensors]
+    views = [tensor_argument(ctx, tensor, "widest") for tensor in tensors]
     return memory.widest_of([view.dtype.size for view in views], lambda width: all(_allows(v, width) for v in views))
 
 
-def _divides(ctx: Context, n: int, value: Value) -> bool:
-    """Whether the power of two `n` is known to divide a value. This may add guards."""
+def divides(ctx: Context, n: int, value: Value) -> bool:
+    """Whether `n` is known to divide a value. This may add guards."""
     assumptions = ctx.program.assumptions
     if n == 1 or isinstance(value, Constant):
         return n == 1 or not int(formula(value)) % n
     if (python := assumptions.on_the_host(value)) is not None:
-        return assumptions.decide(f"not {python} & {n - 1}")
-    op = value.source("add", "mul")
-    return op is not None and (all if op.code == "add" else any)(_divides(ctx, n, arg) for arg in op.args)
+        return assumptions.decide(f"not {python} % {n}" if n & n - 1 else f"not {python} & {n - 1}")
+    op = value.source("add", "sub", "mul", "min", "max", "select")
+    if op and op.code == "mul" and isinstance(op.args[1], Constant):
+        return divides(ctx, n // math.gcd(n, op.args[1].value), op.args[0])
+    return op is not None and (any if op.code == "mul" else all)(divides(ctx, n, arg) for arg in op.args[-2:])
 
 
 def _allows(view: View, width: int) -> bool:
@@ -111,9 +128,9 @@ def _allows(view: View, width: int) -> bool:
     if not view.axes or isinstance(view.dtype, VectorType):
         return False
     *rows, (extent, stride) = view.axes
-    if stride is not ctx.b.constant(view.dtype.size // view.scale) or not _divides(ctx, width, extent):
+    if stride is not ctx.b.constant(view.dtype.size // view.scale) or not divides(ctx, width, extent):
         return False
-    if not all(_divides(ctx, size // view.scale, start) for start in (view.offset, *(step for _, step in rows))):
+    if not all(divides(ctx, size // view.scale, start) for start in (view.offset, *(step for _, step in rows))):
         return False
     if buffer.align < size and ctx.program.assumptions.decide(f"not {buffer.argument}_pointer & {size - 1}"):
         buffer.align = size
@@ -123,7 +140,11 @@ def _allows(view: View, width: int) -> bool:
 @implements(memory.aligned)
 def _aligned(ctx: Context, row: Any, width: Any) -> tuple[View, View, View]:
     """The split follows from the row's place in its array and not from an address, so sums keep their order."""
-    b, view, count = ctx.b, _tensor(ctx, row, "aligned"), known_int(ctx, width, "a vector needs a compile-time width")
+    b, view, count = (
+        ctx.b,
+        tensor_argument(ctx, row, "aligned"),
+        known_int(ctx, width, "a vector needs a compile-time width"),
+    )
     if len(view.axes) != 1 or not isinstance(view.dtype, DType) or count < 1 or count & count - 1:
         raise ctx.error("`aligned` takes a row of numbers, and a power of two", "index the tensor down to one axis")
     ((length, stride),), start, lanes = view.axes, view.offset, ctx.native(vector, view.dtype, count)
@@ -132,11 +153,11 @@ def _aligned(ctx: Context, row: Any, width: Any) -> tuple[View, View, View]:
         dense = b.op("or", b.op("eq", stride, step), b.op("le", length, 1))
         ctx.check(dense, ValueError, f"to be split into vectors, a row of {view.buffer.name} must be contiguous")
         stride = b.constant(step)
-        if step == 1 and not _divides(ctx, count, start):
+        if step == 1 and not divides(ctx, count, start):
             start = b.op("mul", b.op("shr", b.op("add", start, count - 1), shift), count)
             before = b.op("min", b.op("and", b.op("neg", view.offset), count - 1), length)
     rest = b.op("sub", length, before)
-    whole, left = b.op("shr", rest, shift), b.value(0) if _divides(ctx, count, rest) else b.op("and", rest, count - 1)
-    body = View(ctx, view.buffer, lanes, view.scale, start, [(whole, b.op("mul", stride, count))])
+    whole, left = b.op("shr", rest, shift), b.value(0) if divides(ctx, count, rest) else b.op("and", rest, count - 1)
+    body = View(ctx, view.buffer, lanes, view.scale, start, [(whole, b.op("mul", stride, count))], view.is_remote)
     end = b.op("add", start, b.op("mul", whole, b.op("mul", stride, count)))
     return view.with_layout(view.offset, [(before, stride)]), body, view.with_layout(end, [(left, stride)])

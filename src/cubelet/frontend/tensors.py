@@ -41,6 +41,7 @@ class View(Runtime):
         scale: int,
         offset: Value,
         axes: Sequence[tuple[Value, Value]],
+        is_remote: bool = False,
     ) -> None:
         super().__init__(ctx)
         self.buffer = buffer
@@ -48,6 +49,7 @@ class View(Runtime):
         self.scale = scale
         self.offset = offset
         self.axes = tuple(axes)  # each one's extent and stride
+        self.is_remote = is_remote  # as in `Access`
 
     @classmethod
     def dense(cls, ctx: Context, buffer: Buffer, shape: Sequence[Operand], element: Element) -> View:
@@ -81,12 +83,15 @@ class View(Runtime):
         return [self.offset, *(value for axis in self.axes for value in axis)]
 
     def with_layout(self, offset: Value, axes: Sequence[tuple[Value, Value]]) -> View:
-        return View(self.ctx, self.buffer, self.dtype, self.scale, offset, axes)
+        return View(self.ctx, self.buffer, self.dtype, self.scale, offset, axes, self.is_remote)
 
     def _address(self, code: str, a: Operand, b: Operand) -> Value:
         """Arithmetic on offsets, which cannot leave the buffer by much."""
-        reach = 2 * self.buffer.nbytes // self.scale
+        reach = 0 if self.is_remote else 2 * self.buffer.nbytes // self.scale
         return self.ctx.b.op(code, a, b, attr=(1 - reach, reach - 1) if 0 < reach <= 1 << 31 else None)
+
+    def moved(self, offset: Value, steps: Operand, stride: Value) -> Value:
+        return self._address("add", offset, self._address("mul", steps, stride))
 
     def length(self) -> Any:
         if not self.axes:
@@ -136,13 +141,13 @@ class View(Runtime):
             ragged = f" bytes, which is not a whole number of {type}"
             ctx.check(b.op("eq", rest, 0), ValueError, "the last axis has ", size, ragged)
             axes[-1] = count, b.constant(type.size // scale)
-        return View(ctx, self.buffer, type, scale, b.op("mul", self.offset, self.scale // scale), axes)
+        return View(ctx, self.buffer, type, scale, b.op("mul", self.offset, self.scale // scale), axes, self.is_remote)
 
     def lanes(self) -> View:
         """The numbers that a vector element is stored as, along a new last axis."""
         b, type = self.ctx.b, stored_as(self.dtype)
         axis = b.constant(self.dtype.size // type.size), b.constant(type.size // self.scale)
-        return View(self.ctx, self.buffer, type, self.scale, self.offset, [*self.axes, axis])
+        return View(self.ctx, self.buffer, type, self.scale, self.offset, [*self.axes, axis], self.is_remote)
 
     def select(self, index: Any) -> View:
         """The view that an index picks: one with no axes, if it picks an element."""
@@ -172,7 +177,7 @@ class View(Runtime):
                 if isinstance(item, FromEnd):
                     start = ctx.b.op("add", extent, start)
                 self._check(ctx.b.op("below", start, extent), "index ", written, axis)
-            offset = self._address("add", offset, self._address("mul", start, stride))
+            offset = self.moved(offset, start, stride)
             axis += 1
         return self.with_layout(offset, axes)
 
@@ -204,7 +209,7 @@ class View(Runtime):
 
     def item(self, i: Value) -> Any:
         """`self[i]`, for an `i` that is known to be in range."""
-        offset = self._address("add", self.offset, self._address("mul", i, self.axes[0][1]))
+        offset = self.moved(self.offset, i, self.axes[0][1])
         return self.with_layout(offset, self.axes[1:]).read()
 
     def read(self) -> Any:
@@ -222,15 +227,15 @@ class View(Runtime):
             start = self.offset.value * self.scale
             data = buffer.data[start : start + self.dtype.size]
             return number(self.ctx, b.from_bits(int.from_bytes(data, "little"), element))
-        return number(self.ctx, b.load(Access(buffer, self.scale), self.offset, element))
+        return number(self.ctx, b.load(Access(buffer, self.scale, is_remote=self.is_remote), self.offset, element))
 
-    def writable(self, *atomic: str) -> Access:
+    def writable(self, update: str = "", order: str = "relaxed", scope: str = "device") -> Access:
         if self.buffer.space == "constant":
             raise self.ctx.error(
                 "a NumPy array that a kernel captures or makes is read-only",
                 "pass it as an argument, or use `cb.local(shape, dtype)` or a list for scratch space",
             )
-        return Access(self.buffer, self.scale, *atomic)
+        return Access(self.buffer, self.scale, update, order, scope, self.is_remote)
 
     def assign(self, value: Any) -> None:
         """Store a number, a row or another view, broadcasting as NumPy does."""
@@ -244,7 +249,7 @@ class View(Runtime):
         extent, stride = self.axes[0]
 
         def row(i: Operand) -> View:
-            return self.with_layout(self._address("add", self.offset, self._address("mul", i, stride)), self.axes[1:])
+            return self.with_layout(self.moved(self.offset, i, stride), self.axes[1:])
 
         if rank > len(self.axes):
             raise ctx.error(f"{describe(value)} has too many axes to be stored in {self!r}", "index it further")
@@ -257,6 +262,11 @@ class View(Runtime):
             ctx.check(b.op("eq", extent, len(value)), IndexError, mismatch, extent)
             for k, part in enumerate(value):
                 row(k).assign(part)
+
+    def pointer(self, update: str = "") -> Value:
+        """To its first element, for an instruction or inline code. The `update` is "load" if that only reads."""
+        access = Access(self.buffer, self.scale, update, is_remote=self.is_remote)
+        return self.ctx.b.emit("address", [self.offset], [stored_as(self.dtype)], access).result
 
     def _store(self, value: Any) -> None:
         ctx, element = self.ctx, self.dtype

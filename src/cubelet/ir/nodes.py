@@ -58,10 +58,27 @@ class Param(Value):
         self.bounds = bounds or (type.min, type.max)
 
 
+class Descriptor(Param):
+    """A tensor map. Its formula gives the arguments of the driver's function that encodes it."""
+
+    __slots__ = ()
+
+
+class Swizzle(NamedTuple):
+    """Matrices of `rows`, each stored as panels `panel` bytes wide, in which a row's 16-byte parts are permuted."""
+
+    rows: int
+    row_bytes: int
+    panel: int
+
+
 class Buffer:
     """Memory in one of the spaces `global`, `shared`, `local` and `constant`."""
 
-    __slots__ = ("align", "argument", "data", "launch_bytes", "name", "read_only", "size", "space", "span", "type")
+    __slots__ = (
+        "align", "argument", "arrivals", "data", "launch_bytes", "name", "read_only", "size", "space",
+        "span", "swizzle", "type",
+    )  # fmt: skip
 
     def __init__(self, name: str, space: str, type: DType, size: int = 0, span: Span | None = None) -> None:
         self.name = name
@@ -74,6 +91,8 @@ class Buffer:
         self.data = b""  # a constant buffer's contents
         self.read_only = False  # whether the kernel has promised not to write it
         self.launch_bytes = ""  # the launcher's Python for the size of shared memory that `size` only bounds
+        self.swizzle: Swizzle | None = None
+        self.arrivals = 0  # in each phase, if it holds barriers
 
     @property
     def nbytes(self) -> int:
@@ -81,22 +100,44 @@ class Buffer:
 
     @property
     def padded_bytes(self) -> int:
-        return max(16, -(-self.nbytes // 16) * 16)
+        step = max(16, self.align)
+        return max(step, -(-self.nbytes // step) * step)
+
+
+REMOTE_BITS = 24  # above these, a remote access's offset in bytes has one more than the rank of its cube
 
 
 class Access:
     """Where a load, store or atomic goes: `scale` times its offset operand, in bytes, into `buffer`."""
 
-    __slots__ = ("buffer", "order", "scale", "scope", "update")
+    __slots__ = ("buffer", "is_remote", "order", "scale", "scope", "update")
 
     def __init__(
-        self, buffer: Buffer, scale: int = 0, update: str = "", order: str = "relaxed", scope: str = "device"
+        self,
+        buffer: Buffer,
+        scale: int = 0,
+        update: str = "",
+        order: str = "relaxed",
+        scope: str = "device",
+        is_remote: bool = False,
     ) -> None:
         self.buffer = buffer
         self.scale = scale or buffer.type.size
         self.update = update  # which atomic
         self.order = order
         self.scope = scope
+        self.is_remote = is_remote  # to the shared memory of some cube of the cluster
+
+    def changed(self, **fields: Any) -> Access:
+        return Access(**{name: getattr(self, name) for name in self.__slots__} | fields)
+
+
+class Instruction(NamedTuple):
+    """One that only some chips have. Its first `tied` results are in the same registers as its first operands."""
+
+    name: str
+    options: tuple[Any, ...] = ()
+    tied: int = 0
 
 
 class Inline(NamedTuple):
@@ -196,7 +237,7 @@ class Block:
         return {
             op.attr.buffer
             for op in self.walk()
-            if op.code == "store"
+            if op.code in ("store", "wait")
             or (op.code == "atomic" and op.attr.update != "load")
             or (
                 op.code == "address"
@@ -207,4 +248,9 @@ class Block:
         }
 
     def launch_params(self) -> list[Param]:
-        return sorted({value for value in self.operands() if isinstance(value, Param)}, key=lambda p: p.serial)
+        """Its tensor maps come first."""
+        params = {value for value in self.operands() if isinstance(value, Param)}
+        return sorted(params, key=lambda param: (not isinstance(param, Descriptor), param.serial))
+
+    def descriptors(self) -> list[Param]:
+        return [param for param in self.launch_params() if isinstance(param, Descriptor)]

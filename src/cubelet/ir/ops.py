@@ -201,9 +201,12 @@ PLANE = frozenset({"reduce", "scan", "ballot", "shuffle", "plane_sync"})
 #   poll(), which ends the unit if another one in the launch has had a fault; assume(ok), a promise;
 #   prefetch(pointer), a hint;
 #   await(), which comes first in a kernel that may start before the one ahead of it has ended, and waits for that;
-#   inline(*values), the user's own code for the target, to which address(offset), with an `Access`, gives a pointer.
+#   inline(*values), the user's own code for the target, to which address(offset), with an `Access`, gives a pointer;
+#   instruction(*values), with an `Instruction`, which takes pointers in the same way;
+#   wait(offset, parity), with an `Access` to a barrier in its portable form, whose top bit must come to differ.
+# A sync whose attribute is "cluster" is for all the cubes of one.
 EFFECTS = frozenset({"store", "atomic", "check", "print", "fence", "sync", "sync_any", "plane_sync", "poll"})
-EFFECTS |= {"assume", "prefetch", "inline"}
+EFFECTS |= {"assume", "prefetch", "inline", "instruction", "wait"}
 
 # After these, a load may see a new value.
 CLOBBERS = EFFECTS - {"check", "print", "poll", "assume", "prefetch"}

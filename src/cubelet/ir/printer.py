@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from .nodes import Access, Block, Buffer, Constant, Op, Value
+from .nodes import Access, Block, Buffer, Constant, Instruction, Op, Value
 from .source import Message
 
 
@@ -42,6 +42,8 @@ def show(name: str, body: Block) -> str:
     def attribute(op: Op) -> str:
         if isinstance(op.attr, Access):
             return f" {op.attr.update} {names[op.attr.buffer]}".replace("  ", " ")
+        if isinstance(op.attr, Instruction):
+            return f" {op.attr.name}"
         if isinstance(op.attr, Message):
             return f" {op.attr.exception.__name__}" if op.attr.exception else ""
         return f" {op.attr}" if isinstance(op.attr, str) else ""

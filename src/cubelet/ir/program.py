@@ -103,6 +103,8 @@ class Program:
         self.span: Span | None = None
         self.extents: list[Value] = []  # of an `over` launch, until a schedule turns it into a grid
         self.units = (1, 1, 1)
+        self.cluster = (1, 1, 1)
+        self.is_distributed = False  # whether units access the shared memory of other cubes
         self.cubes: list[Value] = []  # x, y and z
         self.cube_count: Value = Constant(i64, 1)
         self.lanes = 32  # in a plane
@@ -118,3 +120,7 @@ class Program:
     @property
     def cube_size(self) -> int:
         return self.units[0] * self.units[1] * self.units[2]
+
+    @property
+    def cluster_size(self) -> int:
+        return self.cluster[0] * self.cluster[1] * self.cluster[2]

@@ -17,6 +17,7 @@ from .signature import Signature
 
 _SHORT_AXIS = 4  # the greatest last extent that is compiled in, as for the colours of a pixel
 MAX_AXES = 16
+MAX_CLUSTER = 8  # cubes: the most that CUDA calls portable
 
 
 class Over:
@@ -46,15 +47,18 @@ def _in_three(sizes: tuple[int, ...]) -> tuple[int, int, int]:
 class Grid:
     rank = 0
 
-    def __init__(self, cubes: tuple[int, ...], units: tuple[int, ...]) -> None:
-        self.cubes, self.units = _in_three(cubes), _in_three(units)
+    def __init__(self, cubes: tuple[int, ...], units: tuple[int, ...], cluster: tuple[int, ...] = ()) -> None:
+        self.cubes, self.units, self.cluster = _in_three(cubes), _in_three(units), _in_three(cluster)
+        self.fixed = self.units + self.cluster  # what is compiled in
         self.is_empty = 0 in cubes
 
     def __repr__(self) -> str:
-        return f"grid(cubes={self.cubes}, units={self.units})"
+        cluster = f", cluster={self.cluster}" * (math.prod(self.cluster) > 1)
+        return f"grid(cubes={self.cubes}, units={self.units}{cluster})"
 
     def describe(self, program: Program, target: Target, signature: Signature) -> None:
         program.units, assumptions, size = self.units, program.assumptions, math.prod(self.units)
+        program.cluster = self.cluster
         if size > target.max_units:
             raise ValueError(f"a cube of {size} units is past the limit of {target.max_units} on {target}")
         limits = min(target.max_cubes[0], target.max_span // size), *target.max_cubes[1:]
@@ -64,7 +68,7 @@ class Grid:
         if math.prod(self.cubes) * size > i64.max:
             raise ValueError(f"the launch has more units than the limit of {i64.max}")
         names = [f"cubes_{axis}" for axis in "xyz"]
-        signature.require(f"not shape.rank and shape.units == {self.units}")
+        signature.require(f"not shape.rank and shape.fixed == {self.fixed}")
         signature.unpack(names, "shape.cubes", self.cubes)
         rank = 1 if assumptions.holds("cubes_y == cubes_z == 1") else 2 if assumptions.holds("cubes_z == 1") else 3
         cubes: list[Value] = []
@@ -118,19 +122,25 @@ def over(*extents: Any) -> Over:
 
 
 @functools.lru_cache(1024, typed=True)
-def _grid(cubes: Any, units: Any) -> Grid:
-    shape = Grid(_counts("`cubes`", cubes, 3), _counts("`units`", units, 3))
+def _grid(cubes: Any, units: Any, cluster: Any) -> Grid:
+    shape = Grid(_counts("`cubes`", cubes, 3), _counts("`units`", units, 3), _counts("`cluster`", cluster, 3))
     if 0 in shape.units and not shape.is_empty:
         raise ValueError(f"`units` must be at least 1, not {units!r}")
+    if not 1 <= math.prod(shape.cluster) <= MAX_CLUSTER:
+        raise ValueError(f"a cluster has from 1 to {MAX_CLUSTER} cubes, not {cluster!r}")
+    if any(n % size for n, size in zip(shape.cubes, shape.cluster, strict=True)):
+        raise ValueError(f"`cubes` is {cubes!r}, which is not a whole number of clusters of {cluster!r}: round it up")
     return shape
 
 
-def grid(cubes: int | Sequence[int], units: int | Sequence[int], cluster: None = None) -> Grid:
-    """A launch of so many cubes, each of so many units. Each is a number, or a tuple `(x, y, z)` of one to three."""
-    if cluster is not None:
-        raise NotImplementedError("cubelet has no clusters yet: launch without `cluster=`")
+def grid(cubes: int | Sequence[int], units: int | Sequence[int], cluster: int | Sequence[int] | None = None) -> Grid:
+    """A launch of so many cubes, each of so many units, in clusters of so many cubes.
+
+    Each is a number, or a tuple `(x, y, z)` of one to three.
+    """
+    cluster = 1 if cluster is None else cluster
     try:
-        return _grid(cubes, units)
+        return _grid(cubes, units, cluster)
     except TypeError:
         pass
-    return _grid(_frozen("`cubes`", cubes), _frozen("`units`", units))
+    return _grid(_frozen("`cubes`", cubes), _frozen("`units`", units), _frozen("`cluster`", cluster))

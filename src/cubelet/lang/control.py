@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn, TypeVar
 
 from .declare import Query, intrinsic
+from .layouts import Mma
 
 T = TypeVar("T")
 
@@ -16,7 +17,7 @@ class Target:
 
     family, arch, features = Query[str](), Query[str](), Query[frozenset[str]]()
     plane_size, max_units, max_shared, max_local = Query[int](), Query[int](), Query[int](), Query[int]()
-    max_cubes = Query[tuple[int, int, int]]()
+    max_cubes, matrices = Query[tuple[int, int, int]](), Query[tuple[Mma, ...]]()
 
 
 target = Target()

@@ -24,6 +24,10 @@ def intrinsic(declaration: F) -> F:
     return cast(F, refuse)
 
 
+def is_intrinsic(function: Any) -> bool:
+    return getattr(function, "__globals__", None) is globals()
+
+
 class Query(Generic[T]):
     """An attribute that tells a unit about its launch."""
 

@@ -39,8 +39,11 @@ class Tensor:
 
 
 @intrinsic
-def shared(shape: int | tuple[int, ...], dtype: Any, *, at_launch: bool = False) -> Any:
-    """Memory that the units of a cube share. It starts undefined. With `at_launch`, the arguments may size it."""
+def shared(shape: int | tuple[int, ...], dtype: Any, *, at_launch: bool = False, swizzle: bool | int = False) -> Any:
+    """Memory that the units of a cube share. It starts undefined. With `at_launch`, the arguments may size it.
+
+    `swizzle` stores its rows as matrix instructions want them, which changes nothing that a kernel can see.
+    """
 
 
 @intrinsic

@@ -1,4 +1,4 @@
-"""Where a unit is, and what it does together with its plane and cube."""
+"""Where a unit is, and what it does together with its plane, cube and cluster."""
 
 from __future__ import annotations
 
@@ -40,6 +40,23 @@ class Cube:
     @intrinsic
     def sync() -> None:
         """Wait for the cube's other units, and see what they wrote to shared and global memory."""
+
+
+class Cluster:
+    """The cube's position in its cluster, which `rank` flattens, and the cluster's size in cubes (compile-time)."""
+
+    rank, x, y, z = Query[int](), Query[int](), Query[int](), Query[int]()
+    size, dim = Query[int](), Query[tuple[int, int, int]]()
+
+    @staticmethod
+    @intrinsic
+    def sync() -> None:
+        """Wait for the units of all the cluster's cubes, and see what they wrote."""
+
+    @staticmethod
+    @intrinsic
+    def shared(tensor: Any, rank: Any) -> Any:
+        """The same part of the shared memory of the cube with this rank."""
 
 
 class Plane:
@@ -138,4 +155,4 @@ class Plane:
         """True in the lowest lane only."""
 
 
-unit, absolute, cube, plane = Unit(), Absolute(), Cube(), Plane()
+unit, absolute, cube, cluster, plane = Unit(), Absolute(), Cube(), Cluster(), Plane()

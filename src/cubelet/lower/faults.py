@@ -24,7 +24,7 @@ class _Poll(Rewriter):
         written = {buffer for buffer in program.body.written() if buffer.space != "local"}
 
         def source(op: Op) -> int | None:
-            from_others = op.code in (*PLANE, "atomic", "sync_any", "inline") or (
+            from_others = op.code in (*PLANE, "atomic", "sync_any", "inline", "instruction") or (
                 op.code == "load" and op.attr.buffer in written
             )
             return None if from_others else 0

@@ -9,6 +9,8 @@ from .chip import unsupported
 
 
 def check_features(program: Program, target: Target) -> None:
+    if program.cluster_size > 1 and "clusters" not in target.features:
+        raise unsupported(target, "clusters", "this launch", "launch without `cluster=`", program.span)
     if "f64" in target.features:
         return
     for op in program.body.walk():

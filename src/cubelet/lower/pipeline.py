@@ -23,6 +23,10 @@ def lower(program: Program, chip: Chip) -> list[Message]:
     remove_checks(program)
     drop_hints(program, chip)
     sink_stores(program)
+    if any(buffer.arrivals for buffer in program.body.buffers("shared")):
+        from .barriers import set_up_barriers  # as late as the front end's part
+
+        set_up_barriers(program, chip.target)
     if chip.target.family != "cpu":
         return lower_for_gpu(program, chip)
     from .cpu.pipeline import lower_for_cpu  # as late as the CPU's runtime

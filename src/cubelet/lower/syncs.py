@@ -115,6 +115,12 @@ class _Align(Rewriter):
 
     def _sync(self, op: Op) -> None:
         b, program = self.b, self.program
+        if op.attr:
+            b.branch(
+                TRUE if self.active is TRUE else self._anyone(self.active),
+                lambda: b.emit("sync", [], attr=op.attr) and None,
+            )
+            return
         if not self.checked:
             b.emit("sync", [])
             return

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from ..lang.layouts import Mma
 
 # What some target cannot do at all. A target's other features only say what it has instructions for.
 CAPABILITIES = {
@@ -10,6 +13,7 @@ CAPABILITIES = {
     "atomics64": "every atomic on 64-bit elements",
     "subnormals": "subnormal floats are never flushed to zero, atomics aside",
     "forward_progress": "a cube may wait for one that has already started",
+    "clusters": "clusters of more than one cube",
 }
 
 
@@ -26,6 +30,13 @@ class Target(NamedTuple):
     max_span: int = 2**63 - 1  # units in a row of cubes along x
     plane_size: int = 32
     triple: str = ""  # LLVM's name for a CPU's system
+
+    @property
+    def matrices(self) -> tuple[Mma, ...]:
+        """Its matrix instructions, quickest first."""
+        from .matrices import instructions
+
+        return instructions(self)
 
     def __str__(self) -> str:
         return f"{self.family}:{self.arch}" if self.arch and self.family != "cpu" else self.family

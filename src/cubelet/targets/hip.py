@@ -24,7 +24,7 @@ def target(arch: str) -> Target:
             f"unknown HIP architecture {arch!r}: cubelet needs a CDNA chip, as in 'hip:gfx942', "
             "or RDNA 2, 3 or 4, as in 'hip:gfx1100'"
         )
-    features = {*CAPABILITIES, *(name for name, chips in _FEATURES.items() if re.fullmatch(chips, arch))}
+    features = {*CAPABILITIES, *(name for name, chips in _FEATURES.items() if re.fullmatch(chips, arch))} - {"clusters"}
     return Target(
         "hip",
         arch,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 
-from ...ir.nodes import Access, Buffer, Constant, Op, Value
+from ...ir.nodes import REMOTE_BITS, Access, Buffer, Constant, Op, Value
 from ...ir.ops import AS_WRITTEN, ROWS
 from ...ir.printer import Names
 from ...ir.program import Program
@@ -40,6 +40,7 @@ class Expressions:
         self.program, self.dialect = program, dialect
         self.names = Names(self._identifier)
         self.inlined: dict[Value, str] = {}
+        self.positions: dict[str, str] = {}  # those that are worked out as the kernel starts
         self.written = program.body.written()
         self.suffixes = {i64: dialect.long_suffix, u32: "u", u64: f"u{dialect.long_suffix}"}
         self.qualifiers = dict(dialect.qualifiers)
@@ -92,7 +93,7 @@ class Expressions:
     def expression(self, op: Op) -> str:
         code, type, source = op.code, op.result.type, op.args[-1].type
         if code == "position":
-            text = self.dialect.spellings[f"position {op.attr}"]
+            text = self.positions.get(op.attr) or self.dialect.spellings[f"position {op.attr}"]
             return text if type is i32 else f"({self.type(type)}){text}"
         args, T = [self.operand(arg) for arg in op.args], self.type(type)
         if code in ("cast", "bitcast"):
@@ -134,6 +135,9 @@ class Expressions:
         """The memory that an access touches, as something to assign to."""
         access: Access = op.attr
         name, buffer, space = self.names[access.buffer], access.buffer, self.space(access.buffer)
+        if access.is_remote:
+            pointer = self.spell("remote", None, name, self.operand(op.args[0]), scale=access.scale, bits=REMOTE_BITS)
+            return f"*({pack or self.type(type)}*){pointer}"
         if access.scale == buffer.type.size:
             element = f"{name}[{self.whole(op.args[0])}]"
             if not pack and self.type(type) == self.type(buffer.type):

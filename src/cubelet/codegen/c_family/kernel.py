@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...ir.nodes import Buffer, Param
+from ...ir.nodes import Buffer, Descriptor, Param
 from ...ir.program import Program
 from ...ir.types import i32, u32
 from .. import Code
@@ -27,9 +27,11 @@ class _Kernel(Statements):
         body, dialect = self.program.body, self.dialect
         fixed = [buffer for buffer in body.buffers("shared") if not buffer.launch_bytes]
         sized = [buffer for buffer in body.buffers("shared") if buffer.launch_bytes]
-        carved = fixed + sized if sized or sum(each.padded_bytes for each in fixed) > dialect.static_shared else []
+        align = max((buffer.align for buffer in fixed), default=16)
+        is_static = not sized and align == 16 and sum(each.padded_bytes for each in fixed) <= dialect.static_shared
+        carved = [] if is_static else sorted(fixed, key=lambda buffer: -buffer.align) + sized
         if carved:
-            self.write(dialect.dynamic_shared)
+            self.write(dialect.dynamic_shared.format(align=align))
         offset = "0"
         for buffer in carved:
             T, start = self.pointer_type(buffer, buffer.type), offset
@@ -48,7 +50,16 @@ class _Kernel(Statements):
                 )
         return sum(buffer.padded_bytes for buffer in carved), offset
 
+    def settle_positions(self) -> None:
+        """Instructions want some operands in the registers that a plane's lanes share."""
+        spellings = self.dialect.spellings
+        if "uniform" in spellings and self.program.body.contains("instruction") and not self.program.cube_size % 32:
+            self.write(f"const int cb_plane = {self.spell('uniform', None, spellings['position plane.pos'])};")
+            self.positions["plane.pos"] = "cb_plane"
+
     def declare(self, argument: Buffer | Param) -> str:
+        if isinstance(argument, Descriptor):
+            return f"{self.dialect.spellings['descriptor']} {self.names[argument]}"
         if isinstance(argument, Param):
             return f"{self.type(argument.type)} {self.names[argument]}"
         restrict = " __restrict__" * (argument in self.program.unaliased and not self.dialect.slots)
@@ -90,9 +101,11 @@ def print_kernel(program: Program, dialect: Dialect) -> Code:
     printer, body, slots = _Kernel(program, dialect), program.body, dialect.slots
     entry = printer.names.fresh(f"{program.name}_kernel")
     buffers, params = body.buffers("global"), body.launch_params()
+    maps = [params.pop(0) for _ in range(sum(isinstance(param, Descriptor) for param in params))]
     declared = list(map(printer.declare, buffers))
     outside, shared = printer.tables(), printer.memory(params)
-    declared += map(printer.declare, params)
+    declared = [*map(printer.declare, maps), *declared, *map(printer.declare, params)]
+    printer.settle_positions()
     printer.block(body)
     bound = len(buffers) if slots and printer.fit_slots(buffers, slots) else 0
     if slots:
@@ -104,10 +117,11 @@ def print_kernel(program: Program, dialect: Dialect) -> Code:
     declared += [dialect.fault_params] * bool(printer.faults)
     declared += [declaration for name, declaration in dialect.built_ins.items() if name in words]
     bounds = f"{program.cube_size}{', 1' * program.wants_registers}"
+    cluster = printer.spell("cluster", None, *map(str, program.cluster)) if program.cluster_size > 1 else ""
     signature = dialect.kernel.format(
-        name=entry, units=program.cube_size, bounds=bounds, params="\n    " + ",\n    ".join(declared)
+        name=entry, units=program.cube_size, bounds=bounds, cluster=cluster, params="\n    " + ",\n    ".join(declared)
     )
     head = "\n".join([*outside, signature])
     before = [*dialect.preamble, *_helpers(words.union(WORD.findall(head)), dialect)]
     source = "\n".join([*before, "", f"{head} {{", statements, "}\n"])
-    return Code(source, entry, buffers, params, list(printer.faults), *shared, bound)
+    return Code(source, entry, buffers, params, list(printer.faults), *shared, bound, maps)

@@ -7,11 +7,11 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from ...ir.nodes import Block, Op, Value
+from ...ir.nodes import Block, Descriptor, Op, Value
 from ...ir.program import Program
 from ...ir.source import Message
-from ...ir.types import i64
-from ..dialect import Dialect
+from ...ir.types import boolean, i64, u32
+from ..dialect import Dialect, Operand
 from .expressions import Expressions
 
 _LONGEST_INLINE = 60  # characters in an expression that goes where it is used and gets no name
@@ -117,7 +117,9 @@ class Statements(Expressions):
 
     def _atomic(self, op: Op) -> None:
         access, type, spellings = op.attr, op.moved, self.dialect.spellings
-        scope = "cube" if access.buffer.space == "shared" else access.scope
+        scope = access.scope
+        if access.buffer.space == "shared":
+            scope = "device" if self.program.is_distributed else "cube"
         key = f"atomic {access.update} {type}" + f" x{len(op.args) - 1}" * (access.update != "store" and not op.results)
         key = key if key in spellings else f"{key} {access.buffer.space}"
         fields = {"scope": spellings[f"scope {scope}"], "order": spellings.get(f"order {access.order}")}
@@ -146,6 +148,27 @@ class Statements(Expressions):
             self.functions[definition] = self.names.fresh(f"{op.attr.name}_inline")
         self._statement(op, f"{self.functions[definition]}({', '.join(map(self.whole, op.args))})")
 
+    def _instruction(self, op: Op) -> None:
+        assert self.dialect.instruction
+        results, args = list[Operand](), list[Operand]()
+        for k, value in enumerate(op.results):
+            type = u32 if value.type is boolean else value.type
+            start = f" = {self.whole(op.args[k])}" if k < op.attr.tied else ""
+            self.write(f"{self.type(type)} {self.names[value]}{start};")
+            results.append(Operand(self.names[value], type))
+        for arg in op.args[op.attr.tied :]:
+            if isinstance(arg, Descriptor):
+                args.append(Operand(f"&{self.names[arg]}", arg.type, "constant"))
+            elif address := arg.source("address"):
+                args.append(Operand(self.whole(arg), arg.type, address.attr.buffer.space))
+            else:
+                args.append(Operand(f"({self.type(arg.type)}){self.operand(arg)}", arg.type))
+        self.write(self.dialect.instruction(op.attr, results, args, self.program))
+
+    def _leave(self, condition: str, *last_steps: str | None) -> None:
+        steps = [*last_steps, self.spell("sync cluster", None) if self.program.cluster_size > 1 else None]
+        self.write(f"if ({condition}) {{ {''.join(f'{step}; ' for step in steps if step)}return; }}")
+
     def _check(self, op: Op) -> None:
         words = [str(self.faults.setdefault(op.attr, len(self.faults))), *map(self.whole, op.args[1:])]
         words = [f"({self.type(i64)})({word})" for word in words]
@@ -156,7 +179,7 @@ class Statements(Expressions):
             self.write(f"{rejoin};")
             self.write(f"if (!{ok}) return;")
         else:
-            self.write(f"if (!{ok}) return {fault};")
+            self._leave(f"!{ok}", fault)
 
     @functools.cached_property
     def polls(self) -> bool:
@@ -164,7 +187,7 @@ class Statements(Expressions):
 
     def _poll(self, op: Op) -> None:
         if self.polls:
-            self.write(f"if ({self.spell('poll', None)}) return;")
+            self._leave(str(self.spell("poll", None)))
 
     def _simple(self, op: Op) -> None:
         type = op.result.type if op.results else None

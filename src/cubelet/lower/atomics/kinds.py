@@ -8,7 +8,7 @@ COMBINING = ("add", "min", "max", "and", "or", "xor")
 
 
 def combines(op: Op) -> bool:
-    if op.code != "atomic" or op.attr.update not in COMBINING or op.attr.order != "relaxed":
+    if op.code != "atomic" or op.attr.update not in COMBINING or op.attr.order != "relaxed" or op.attr.is_remote:
         return False
     return op.result.type.bits >= 32 and not op.result.type.is_narrow
 

@@ -13,7 +13,9 @@ from ..faults import add_polls, log_prints
 from ..loops import hoist, version
 from ..narrow import narrow
 from ..syncs import align_syncs
+from ..turns import take_turns
 from . import planes, schedule
+from .clusters import merge_clusters
 from .conversions import shorten_conversions
 from .repeats import share_repeated_loads
 from .reroll import reroll
@@ -25,6 +27,9 @@ from .vectorise import vectorise_loops
 
 def lower_for_cpu(program: Program, chip: Chip) -> list[Message]:
     target = chip.target
+    if program.cluster_size > 1 or program.body.contains("wait"):
+        align_syncs(program)
+        merge_clusters(program) if program.cluster_size > 1 else take_turns(program)
     is_over, program.work = bool(program.extents), schedule.work(program.body)
     fix_short_rows(program)
     program.loop_bounds = schedule.loop_bounds(program.body)

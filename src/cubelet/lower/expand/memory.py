@@ -94,7 +94,7 @@ def _by_exchange(b: Expander, access: Access, args: list[Value], type: DType, wh
         else:
             new = args[1] if access.update in ("swap", "store") else b.op(access.update, old, args[1])
         change = b.cast(b.op("xor", b.bitcast(old, bits), b.bitcast(new, bits)), word)
-        exchange = Access(access.buffer, scale, "compare_exchange", access.order, access.scope)
+        exchange = access.changed(scale=scale, update="compare_exchange")
         needed = b.op("ne", change, 0) if access.order == "relaxed" else TRUE
         wanted = b.op("xor", seen, b.op("shl", change, shift))
         (found,) = b.branch(
@@ -103,6 +103,6 @@ def _by_exchange(b: Expander, access: Access, args: list[Value], type: DType, wh
         return [found, b.op("ne", found, seen)]
 
     only_loads = access.update == "load"
-    load = Access(access.buffer, scale, "load", access.order if only_loads else "relaxed", access.scope)
+    load = access.changed(scale=scale, update="load", order=access.order if only_loads else "relaxed")
     first = b.emit("atomic", [offset], [word], load).result
     return element(first if only_loads else b.loop([first, TRUE], lambda _, again: again, attempt)[0])

@@ -130,7 +130,7 @@ class _Merge(Rewriter):
         return 0 if aligned and access.buffer.align >= size else int(min(access.scale, access.buffer.align))
 
     def _in_pieces(self, op: Op, args: list[Value], piece: int) -> list[Value]:
-        b, type, access = self.b, op.moved, Access(op.attr.buffer, piece)
+        b, type, access = self.b, op.moved, op.attr.changed(scale=piece)
         offsets = [b.op("add", b.op("mul", args[0], op.attr.scale // piece), k) for k in range(type.size // piece)]
         if op.code == "load":
             return [b.bitcast(pack(b, [b.load(access, offset, unsigned(8 * piece)) for offset in offsets]), type)]

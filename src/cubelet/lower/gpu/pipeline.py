@@ -15,13 +15,17 @@ from ..loops import hoist, version
 from ..narrow import narrow
 from ..promises import find_unaliased
 from ..syncs import align_syncs
+from ..turns import take_turns
 from . import schedule
 from .coarsen import coarsen_cubes
+from .engines import serve_engines
 from .masks import mask_planes
 from .merge import merge_accesses
+from .operands import pack_operands
 from .pairs import pair_floats
 from .positions import place_units
 from .speculate import speculate
+from .swizzles import swizzle_accesses
 from .unroll import unroll_loops
 from .words import shift_words
 
@@ -38,8 +42,12 @@ def lower_for_gpu(program: Program, chip: Chip) -> list[Message]:
         schedule.schedule(program)
     unroll_loops(program)
     align_syncs(program)
+    is_plain = program.cluster_size == 1 and not program.body.contains("instruction", "wait")
+    if program.body.contains("wait"):
+        take_turns(program)
+    serve_engines(program)
     place_units(program)
-    if not is_over:
+    if is_plain and not is_over:
         coarsen_cubes(program)
     combine_atomics(program, chip.target)
     messages = log_prints(program)
@@ -47,11 +55,15 @@ def lower_for_gpu(program: Program, chip: Chip) -> list[Message]:
     expand_missing(program, chip)
     mask_planes(program, chip)
     merge_accesses(program, chip)
+    swizzle_accesses(program)
+    pack_operands(program)
     pair_floats(program, chip)
     shift_words(program)
     speculate(program, chip)
     narrow(program)
     if program.trusts_library and chip.has("await"):  # an operation is often several short kernels
-        program.body.ops.insert(0, Op("await", []))
+        has_barriers = any(buffer.arrivals for buffer in program.body.buffers("shared"))
+        set_up = next(k + 1 for k, op in enumerate(program.body.ops) if op.code == "sync") if has_barriers else 0
+        program.body.ops.insert(set_up, Op("await", []))
     check_memory(program, chip.target)  # again, with what lowering has added
     return messages

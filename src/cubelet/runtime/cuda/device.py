@@ -8,11 +8,14 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from ...codegen import Code
 from ...targets import Target, cuda
 from ..gpu.device import Gpu
 from ..gpu.driver import Word
 from . import driver
 from .driver import CUDA
+
+_MOST_MAPS = 1024  # tensor maps that a launcher remembers
 
 
 class Cuda(Gpu):
@@ -40,6 +43,29 @@ class Cuda(Gpu):
         if os.getpid() == self.process and not CUDA.get("cuCtxGetCurrent"):
             CUDA.call("cuCtxSetCurrent", self.context)
         return CUDA.library().cuLaunchKernelEx
+
+    def _descriptor_fields(self, code: Code, function: ctypes.c_void_p) -> list[tuple[str, str]]:
+        if not code.descriptors:
+            return []
+        start, size = Word(), Word()  # it is the address in the constant bank that is aligned, and not the offset
+        with self.current():
+            CUDA.call("cuFuncGetParamInfo", function, Word(0), ctypes.byref(start), ctypes.byref(size))
+        return [
+            (f"{start.value}s", "b''"),
+            *((f"{size.value}s", f"encode({each.formula})") for each in code.descriptors),
+        ]
+
+    def _encoders(self, code: Code) -> dict[str, Any]:
+        if not code.descriptors:
+            return {}
+        from .tensor_maps import encode
+
+        @functools.lru_cache(_MOST_MAPS)
+        def in_context(*args: Any) -> bytes:
+            with self.current():
+                return encode(*args)
+
+        return {"encode": in_context}
 
     def _launchable(self, function: int, dynamic_shared: int) -> ctypes.c_void_p:
         if dynamic_shared:

@@ -88,6 +88,14 @@ class Gpu(Device):
     def _launchable(self, function: int, dynamic_shared: int) -> ctypes.c_void_p:
         """A module's function, as the launcher takes it."""
 
+    def _descriptor_fields(self, code: Code, function: ctypes.c_void_p) -> list[tuple[str, str]]:
+        """Of the packet, for the kernel's tensor maps."""
+        return []
+
+    def _encoders(self, code: Code) -> dict[str, Any]:
+        """What those fields call."""
+        return {}
+
     def _attribute(self, which: int) -> int:
         return self.api.get("cuDeviceGetAttribute", which, self.handle)
 
@@ -121,9 +129,11 @@ class Gpu(Device):
         function, _ = loaded = self.load(binary, code.entry, code.dynamic_shared)
         config = [*map(formula, program.cubes), program.cube_size, 1, 1, code.launch_shared, "stream"]
         config += [ctypes.addressof(_EARLY_START), 1] if program.body.contains("await") else [0, 0]
-        fields = [*zip(driver.LAUNCH_CONFIG, map(str, config), strict=True), *argument_fields(code, arguments)]
+        fields = list(zip(driver.LAUNCH_CONFIG, map(str, config), strict=True))
+        fields += [*self._descriptor_fields(code, function), *argument_fields(code, arguments)]
         moving = {"stream": "0" if is_own else streams[0], "next(launches)": "next(launches)"}
         objects = {"run": run, "loaded": loaded, "again": self._launch_again, "order": self.order}
+        objects |= self._encoders(code)
         if code.faults:
             self.messages.append(code.faults)
             objects["launches"] = itertools.count(len(self.messages) - 1 << _LAUNCH_BITS)
