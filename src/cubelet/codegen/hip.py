@@ -7,6 +7,7 @@ import functools
 from ..ir.ops import ROWS
 from ..ir.types import INTEGERS, f8e4m3, f8e5m2
 from ..targets import Target
+from . import matrices
 from .dialect import C_FUNCTIONS, Dialect, call
 
 _TYPES = {"bool": "bool", "f32": "float", "f64": "double", "i32": "int"}
@@ -283,4 +284,5 @@ def dialect(target: Target) -> Dialect:
         },
         static_shared=target.max_shared,
         dynamic_shared=f"extern __shared__ {aligned} char cb_shared[];",
+        instruction=functools.partial(matrices.amd, target.arch),
     )

@@ -8,6 +8,7 @@ import re
 from ..ir.ops import ROWS
 from ..ir.types import INTEGERS
 from ..targets import Target
+from . import matrices
 from .dialect import Dialect, Slots, call
 
 ARGUMENTS_SLOT, FAULTS_SLOT, LAUNCH_SLOT = 28, 29, 30  # the last of the 31. Arrays have those below.
@@ -43,6 +44,19 @@ template <class Pointer> u32 cb_compare_exchange(Pointer at, u32 expected, u32 w
     if (seen != expected) break;
   }
   return seen;
+}""",
+    "cb_matrix": """\
+template <class T> simdgroup_matrix<T, 8, 8> cb_matrix(T first, T second) {
+  simdgroup_matrix<T, 8, 8> made;
+  made.thread_elements()[0] = first;
+  made.thread_elements()[1] = second;
+  return made;
+}""",
+    "cb_simd_multiply": """\
+template <class Matrix> Matrix cb_simd_multiply(Matrix a, Matrix b, Matrix c) {
+  Matrix d;
+  simdgroup_multiply_accumulate(d, a, b, c);
+  return d;
 }""",
     "cb_record": f"""\
 // The first fault claims the record. Each marks its launch as failed.
@@ -199,4 +213,5 @@ def dialect(target: Target) -> Dialect:
         slots=Slots(
             ARGUMENTS_SLOT, "{0} [[buffer({slot})]]", f"constant cb_arguments& cb_in [[buffer({ARGUMENTS_SLOT})]]"
         ),
+        instruction=matrices.apple,
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from ..ir.types import DType, bf16, f4e2m1, f6e2m3, f6e3m2, f8e4m3, f8e5m2, f8e8m0, f16, f32, f64, i8, i32, tf32, u8
 from ..lang.layouts import Cell, Layout, Mma
@@ -72,51 +72,55 @@ def nvidia(capability: int = 120, is_specific: bool = True) -> tuple[Mma, ...]:
     return tuple(found)
 
 
-def _amd(
-    name: str,
-    a: DType,
-    b: DType,
-    c: DType,
-    k: int,
-    lanes: int,
-    along_k: Callable[[int, int], int],
-    row: Callable[[int, int], int],
-    count: int,
-) -> Mma:
-    """All are 16 by 16, and a lane's number modulo 16 is its row of `a`, and its column of `b` and `c`."""
-    operand = Layout.of(a, (16, k), count, lambda lane, i: (lane % 16, along_k(lane, i)), lanes)
-    result = Layout.of(c, (16, 16), 256 // lanes, lambda lane, i: (row(lane, i), lane % 16), lanes)
+def _amd(name: str, types: tuple[DType, DType, DType], k: int, lanes: int, is_whole: bool = False) -> Mma:
+    """All are 16 by 16, and a lane's number modulo 16 is its row of `a`, and its column of `b` and `c`.
+
+    Each 16 lanes have a run of k, or the whole of it. They have a run of the rows of `c`, or take those in turn.
+    """
+    (a, b, c), groups = types, lanes // 16
+    count, rows = k if is_whole else k // groups, 16 // groups
+
+    def row(group: int, i: int) -> int:
+        return groups * i + group if is_whole or c is f64 else rows * group + i
+
+    operand = Layout.of(a, (16, k), count, lambda lane, i: (lane % 16, (lane // 16 * count + i) % k), lanes)
+    result = Layout.of(c, (16, 16), rows, lambda lane, i: (row(lane // 16, i), lane % 16), lanes)
     return Mma(name, operand, operand.T.astype(b), result)
 
 
+_AMD_NAMES = {f8e4m3: "fp8", f8e5m2: "bf8"}
+_AMD_BYTE_FLOATS = {f"{_AMD_NAMES[a]}_{_AMD_NAMES[b]}": (a, b, f32) for a in BYTE_FLOATS for b in BYTE_FLOATS}
+
+
 def _cdna(arch: str) -> Iterator[Mma]:
-    """MFMA, from AMD's ISA guides for CDNA 2 and 3."""
-    is_new = arch in ("gfx942", "gfx950")
-    rows = [("f32_16x16x16f16", f16, f32, 16), ("f32_16x16x4f32", f32, f32, 4)]
-    rows += [("i32_16x16x32_i8", i8, i32, 32) if is_new else ("i32_16x16x16i8", i8, i32, 16)]
-    rows += [("f32_16x16x16bf16_1k", bf16, f32, 16), ("f64_16x16x4f64", f64, f64, 4)] * (arch != "gfx908")
-    rows += [("f32_16x16x8_xf32", tf32, f32, 8)] * (arch == "gfx942")
-    for name, type, total, k in rows:
-        row = (lambda lane, i: lane // 16 + 4 * i) if type is f64 else (lambda lane, i: 4 * (lane // 16) + i)
-        yield _amd(f"mfma_{name}", type, type, total, k, 64, lambda lane, i, n=k // 4: lane // 16 * n + i, row, k // 4)  # type: ignore[misc]
+    """MFMA, by clang's names. gfx942's 8-bit floats are not the standard ones."""
+    rows = [
+        (".*", "f32_16x16x16f16", (f16, f16, f32), 16),
+        ("gfx908", "f32_16x16x8bf16", (bf16, bf16, f32), 8),
+        ("gfx90a|gfx942|gfx950", "f32_16x16x16bf16_1k", (bf16, bf16, f32), 16),
+        ("gfx942", "f32_16x16x8_xf32", (tf32, tf32, f32), 8),
+        (".*", "f32_16x16x4f32", (f32, f32, f32), 4),
+        ("gfx90a|gfx942|gfx950", "f64_16x16x4f64", (f64, f64, f64), 4),
+        ("gfx908|gfx90a", "i32_16x16x16i8", (i8, i8, i32), 16),
+        ("gfx942|gfx950", "i32_16x16x32_i8", (i8, i8, i32), 32),
+        *(("gfx950", f"f32_16x16x32_{name}", types, 32) for name, types in _AMD_BYTE_FLOATS.items()),
+    ]
+    return (_amd(f"mfma_{name}", types, k, 64) for chips, name, types, k in rows if re.fullmatch(chips, arch))
 
 
 def _rdna(arch: str) -> Iterator[Mma]:
-    """WMMA, from AMD's ISA guides for RDNA 3, on which both halves of a plane hold `a` and `b` whole, and RDNA 4."""
-    rows = [("f32_16x16x16_f16", f16, f16, f32), ("f32_16x16x16_bf16", bf16, bf16, f32)]
-    rows += [("i32_16x16x16_iu8", a, b, i32) for a, b in itertools.product((i8, u8), repeat=2)]
+    """WMMA, by clang's names.
+
+    For 16-bit types on gfx12, AMD gives a lane k = 0 to 3 and 8 to 11. Any numbering that `a` and `b` share has the
+    same product. With 0 to 7 an operand is one load, and a result is in the layout of `b`.
+    """
+    rows = [("f32_16x16x16_f16", (f16, f16, f32)), ("f32_16x16x16_bf16", (bf16, bf16, f32))]
+    rows += [("i32_16x16x16_iu8", (a, b, i32)) for a, b in itertools.product((i8, u8), repeat=2)]
     if arch.startswith("gfx11"):
-        for name, *types in rows:
-            yield _amd(f"wmma_{name}_w32", *types, 16, 32, lambda _, i: i, lambda lane, i: 2 * i + lane // 16, 16)  # type: ignore[call-arg]
+        yield from (_amd(f"wmma_{name}_w32", types, 16, 32, is_whole=True) for name, types in rows)
     elif arch.startswith("gfx12"):
-        names = {f8e4m3: "fp8", f8e5m2: "bf8"}
-        rows += [(f"f32_16x16x16_{names[a]}_{names[b]}", a, b, f32) for a, b in itertools.product(names, repeat=2)]
-        for name, *types in rows:
-            yield _amd(f"wmma_{name}_w32_gfx12", *types, 16, 32, _in_halves, _in_halves, 8)  # type: ignore[call-arg]
-
-
-def _in_halves(lane: int, i: int) -> int:
-    return 8 * (lane // 16) + i
+        rows += [(f"f32_16x16x16_{name}", types) for name, types in _AMD_BYTE_FLOATS.items()]
+        yield from (_amd(f"wmma_{name}_w32_gfx12", types, 16, 32) for name, types in rows)
 
 
 def _apple_cell(lane: int, i: int) -> Cell:

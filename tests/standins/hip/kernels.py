@@ -15,10 +15,11 @@ from cubelet.runtime.gpu.rtc import Compiler
 from cubelet.runtime.hip import hiprtc
 from standins import grid, tools
 
-_INSTRUCTIONS = Path(__file__).with_name("instructions.cpp")
+_INSTRUCTIONS = [Path(__file__).with_name(name) for name in ("instructions.cpp", "matrices.cpp")]
 _RETARGETER = [Path(file).read_text() for file in (__file__, grid.__file__, grid.HEADER)]  # for the key of its results
 _DYNAMIC_SHARED = 64 << 10
-_AMONG_LANES = re.compile(r"ballot|readlane|permute|swizzle|dpp|wave_barrier|__shfl|__any|__all")
+_AMONG_LANES = re.compile(r"ballot|readlane|permute|swizzle|dpp|mfma|wmma|wave_barrier|__shfl|__any|__all")
+_MATRIX = re.compile(r"(?m)^declare (?P<result><.*?>) @amdgcn_(?P<name>(?:mfma|wmma)_\w+)\((?P<params>.*)\).*")
 _PACKED = {"ptr": "P", "i1": "?", "i8": "b", "i16": "h", "i32": "i", "i64": "q", "half": "e", "float": "f"}
 _PACKED |= {"double": "d"}
 _REWRITES = [
@@ -75,7 +76,7 @@ def _two_over_pi(bits=1201):
 
 @functools.cache
 def _instructions():
-    source = _INSTRUCTIONS.read_text().replace('#include "../grid.h"', grid.HEADER.read_text())
+    source = "".join(map(Path.read_text, _INSTRUCTIONS)).replace('#include "../grid.h"', grid.HEADER.read_text())
     flags = "-std=c++17", "-O2", "-w", "-shared", "-fPIC", "-nostdlib++", f'-DTWO_OVER_PI="{_two_over_pi():b}"'
     grid.engine()
     return ctypes.CDLL(str(tools.compiled(source, *flags)), ctypes.RTLD_GLOBAL)
@@ -101,6 +102,21 @@ def _entry(name, types):
     return "\n".join(lines), struct.calcsize("".join(codes))
 
 
+def _by_address(declaration, arch):
+    """Defines a matrix intrinsic by a call to `matrices.cpp`, since C and LLVM pass vectors in different ways."""
+    result, name, params = declaration.groups()
+    types = [result, *(type.removesuffix(" immarg").strip() for type in params.split(","))]
+    callee = f"@matrix_{name}" + "_gfx90a" * (arch == "gfx90a" and "f16" in name)
+    args = ", ".join(f"{type} %arg{k}" for k, type in enumerate(types) if k)
+    lines = [f"declare void {callee}(ptr)", f"define {result} @amdgcn_{name}({args}) {{"]
+    lines += [f"%list = alloca ptr, i32 {len(types)}"]
+    for k, type in enumerate(types):
+        lines += [f"%at{k} = alloca {type}", *[f"store {type} %arg{k}, ptr %at{k}"] * (k > 0)]
+        lines += [f"%slot{k} = getelementptr ptr, ptr %list, i32 {k}", f"store ptr %at{k}, ptr %slot{k}"]
+    lines += [f"call void {callee}(ptr %list)", f"%result = load {result}, ptr %at0", f"ret {result} %result", "}"]
+    return "\n".join(lines)
+
+
 def _drop_unused(module):
     """hiprtc's header brings functions, such as `assert`'s, that need more than the stand-in has."""
     for function in module.functions:
@@ -122,6 +138,7 @@ def _retarget(source, options):
     is_dynamic = "global [0 x i8]" in text
     for pattern, replacement in _REWRITES:
         text = re.sub(pattern, replacement, text)
+    text = _MATRIX.sub(lambda declaration: _by_address(declaration, options[0].partition("=")[2]), text)
     shared = re.findall(r"(?m)^(@\S+) = .*addrspace\(3\) global (.*) (?:undef|poison)", text)
     regions = [
         f"{{ ptr addrspace(3), i64 }} {{ ptr addrspace(3) {variable}, "

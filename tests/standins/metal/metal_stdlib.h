@@ -1,4 +1,5 @@
-// Part of MSL 3.2's standard library, for the host. It has only what the specification lists, for the types it lists.
+// Part of MSL 3.2's standard library, for the host. But for `thread_elements`, it has only what the specification
+// lists, for the types it lists.
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable
 
 // Words that MSL reserves.
@@ -152,6 +153,41 @@ STANDIN_COMBINING(or, 64, a | b)
 STANDIN_COMBINING(xor, 64, a ^ b)
 STANDIN_COMBINING(prefix_inclusive_sum, grid_self()->lane + 1, a + b)
 STANDIN_COMBINING(prefix_inclusive_product, grid_self()->lane + 1, a * b)
+
+// The specification does not say which thread has which cells. This is the order on which MLX's kernels rely: each 8
+// threads have a block of 4 by 4, and each thread has two neighbours in a row of that.
+template <class T, int columns, int rows> struct simdgroup_matrix {
+  STANDIN_ONLY(half, float);
+  static_assert(columns == 8 && rows == 8, "a matrix is 8 by 8");
+  T elements[2];
+  T* thread_elements() { return elements; }
+};
+inline uint standin_owner(uint row, uint column) {
+  return row / 4 * 16 + column / 4 * 8 + row % 4 * 2 + column % 4 / 2;
+}
+template <class T> struct standin_whole {
+  T at[8][8];
+  standin_whole(const thread T* elements) {
+    ulong word = 0;
+    ((T*)&word)[0] = elements[0], ((T*)&word)[1] = elements[1];
+    const grid_lanes* met = grid_meet(word);
+    for (uint k = 0; k < 64; k++) at[k / 8][k % 8] = ((const T*)&met->values[standin_owner(k / 8, k % 8)])[k % 2];
+  }
+};
+template <class T>
+void simdgroup_multiply_accumulate(thread simdgroup_matrix<T, 8, 8>& d, thread simdgroup_matrix<T, 8, 8>& a,
+                                   thread simdgroup_matrix<T, 8, 8>& b, thread simdgroup_matrix<T, 8, 8>& c) {
+  if (grid_self()->plane_size != 32) standin_fail("only Apple's own GPUs have matrices");
+  const standin_whole<T> left(a.elements), right(b.elements);
+  const uint lane = grid_self()->lane;
+  for (uint cell = 0; cell < 64; cell++) {
+    const uint row = cell / 8, column = cell % 8;
+    if (standin_owner(row, column) != lane) continue;
+    T sum = c.elements[column % 2];
+    for (uint k = 0; k < 8; k++) sum = fma(left.at[row][k], right.at[k][column], sum);
+    d.elements[column % 2] = sum;
+  }
+}
 
 // Each order has a type of its own, since only a fence takes `memory_order_seq_cst`.
 enum standin_relaxed { memory_order_relaxed };
