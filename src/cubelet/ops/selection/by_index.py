@@ -21,8 +21,8 @@ from ..parts.indexing import unflatten
 from ..parts.walk import in_batches
 
 Mode = Literal["raise", "wrap", "clip"]
-_LEAST_STRIP, _TASKS = 2048, 8  # bytes of a row that are worth a core, and tasks that are enough
-_MANY_ROWS, _FEWEST_ROWS = 256, 4  # from which several share the work on an index, and how many do at least
+_LEAST_STRIP = 128  # elements of a row that are worth a core
+_SHORT_ROW, _BLOCK = 128, 4096  # bytes: rows up to the first share the work on an index, in blocks of the second
 
 
 def _place(index: Any, length: Any, mode: str) -> Any:
@@ -157,11 +157,11 @@ def take(plan: Plan, x: Any, indices: Any, axis: int | None = None, out: Any = N
 def _add_in_strips(plan: Plan, out: Array, indices: Array, values: Array, outer: int) -> None:
     inner = values.shape[outer + indices.ndim :]
     rows, length = math.prod(values.shape[:outer] + inner[:-1]), math.prod(inner[-1:])
-    strip = max(layouts.ceil_div(length, layouts.ceil_div(_TASKS, rows)), _LEAST_STRIP // out.dtype.size)
-    if outer and not inner and values.shape[outer - 1] >= _MANY_ROWS:
+    strip = max(layouts.ceil_div(length, layouts.ceil_div(plan.device.multiprocessors, rows)), _LEAST_STRIP)
+    if outer and not inner and 0 < abs(out.strides[outer - 1]) <= _SHORT_ROW:
         out, values, outer = layouts.moved_last(out, outer - 1), layouts.moved_last(values, outer - 1), outer - 1
         inner, rows, length = values.shape[-1:], rows // values.shape[-1], values.shape[-1]
-        strip = max(_LEAST_STRIP // max(abs(out.strides[-1]), 1), _FEWEST_ROWS)
+        strip = _BLOCK // abs(out.strides[-1])
     strips = layouts.ceil_div(length, strip)
     plan.launch(_add_on_cpu, cb.grid(rows * strips, 1), values, indices, out, outer, strips, strip if inner else None)
 

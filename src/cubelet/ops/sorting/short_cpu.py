@@ -17,7 +17,7 @@ from .rows import Rows
 _ROOMS = (64, 512, 4096)  # places in shared memory, which each task has to clear
 LONGEST = _ROOMS[-1]
 _LANES = 16
-_AS_QUICK = {1: 32, 2: 128, 4: 1024, 8: 256}  # by an element's size, the length at which a radix sort catches up
+_AS_QUICK = {1: 32, 2: 192, 4: 768, 8: 256}  # by an element's size, the length at which a radix sort catches up
 _GAIN_WITHOUT_PLACES = 4
 
 
