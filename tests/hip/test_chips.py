@@ -81,3 +81,27 @@ def test_every_exchange_by_xor(device):
     x, out = np.arange(128, dtype=np.int32), np.zeros((len(masks), 128), np.int32)
     run(exchange[cb.grid(1, 128)], x, out)
     assert (out == x ^ np.array(masks)[:, None]).all()
+
+
+@pytest.mark.parametrize("device", NAMES)
+def test_lanes_leave_a_wait_together_when_its_phase_ends_as_they_look(device):
+    need("hip")
+
+    @cb.kernel
+    def kernel(out, rounds):
+        there, back = cb.barrier(1), cb.barrier(plane.size)
+        for k in range(rounds):
+            if plane.pos == 0:
+                there.wait_parity(k)
+                out[plane.lane] += plane.sum(1)
+                back.arrive()
+            else:
+                for _ in range(k % 7):  # so that it arrives at every point of the other plane's round
+                    plane.sync()
+                if plane.lane == 0:
+                    there.arrive()
+                back.wait_parity(k)
+
+    run = Runner(device)
+    run(kernel[cb.grid(1, 2 * run.lanes)], out := np.zeros(run.lanes, np.int32), 300)
+    assert (out == 300 * run.lanes).all()

@@ -134,12 +134,15 @@ class _Turns:
         counts = [self.count("load", 1, cube=k) for k in range(self.cubes)] if gate.attr else [self.count("load", 0)]
         return b.all([b.op("le", needed, each) for each in counts])
 
+    def _in_no_lane(self, flag: Value) -> Value:
+        return self.b.op("eq", self.b.emit("ballot", [flag], [u64]).result, 0)
+
     def _is_due(self, stretch: _Stretch) -> Value:
         """Lanes rejoin, so one waits for those that are behind it, unless they took the other side of a branch."""
         b, mine = self.b, self.get(self.next)
         rivals = (b.op("not", b.op("below", b.op("sub", mine, each.start), len(each))) for each in stretch.rivals)
-        behind = b.emit("ballot", [b.all([b.op("lt", mine, stretch.number), *rivals])], [u64]).result
-        return b.all([b.op("eq", mine, stretch.number), b.op("eq", behind, 0)])
+        is_behind = b.all([b.op("lt", mine, stretch.number), *rivals])
+        return b.all([b.op("eq", mine, stretch.number), self._in_no_lane(is_behind)])
 
     def _run(self, stretch: _Stretch, copier: _Copier, uses: Counter[Value]) -> list[Value]:
         b, block = self.b, Block()
@@ -171,7 +174,8 @@ class _Turns:
 
         def attempt(stretch: _Stretch) -> list[Value]:
             copier = _Copier(self)
-            is_open = self.is_open(stretch.gate, copier) if stretch.gate else TRUE
+            # Lanes leave a wait together, though a phase may end between the look of one and that of the next.
+            is_open = self._in_no_lane(b.op("not", self.is_open(stretch.gate, copier))) if stretch.gate else TRUE
             return b.branch(is_open, lambda: self._run(stretch, copier, uses), lambda: [FALSE])
 
         moved: Value = FALSE
@@ -230,5 +234,5 @@ class _Copier(Rewriter):
 
 
 def take_turns(program: Program, cubes: int = 1, units: int = 0) -> None:
-    """The units are those of so many `cubes`, each of which has so many `units`, and then some to fill its last plane."""
+    """The units are those of so many `cubes`, each with so many `units`, and then some to fill its last plane."""
     program.body = _Turns(program, cubes, units or program.cube_size).build()
