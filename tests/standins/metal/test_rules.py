@@ -38,6 +38,11 @@ def stood_in():
         ("thread int* y = x;", "address space|cannot initialize"),
         ("more.far = x;", "read-only"),
         ("if constexpr (true) x[0] = 1;", r"before C\+\+17"),
+        (
+            "simdgroup_matrix<half, 8, 8> a; simdgroup_matrix<float, 8, 8> c; "
+            "simdgroup_multiply_accumulate(c, a, a, c);",
+            "no matching function",
+        ),
         ("x[0] = as_type<int>((ushort)1);", "keeps the size"),
         ("atomic_store_explicit((device atomic_int*)x, 1, memory_order_seq_cst);", "no matching function"),
         ("atomic_fetch_add_explicit((device atomic_ulong*)x, 1, memory_order_relaxed);", "no matching function"),
