@@ -78,3 +78,18 @@ def test_subnormals_are_kept(device):
         tiny, out = (a * float(ml_dtypes.finfo(type).smallest_subnormal)), np.zeros((16, 16), np.float32)
         run(kernel[cb.grid(1, run.lanes)], tiny.astype(type), b.astype(type), out)
         assert np.array_equal(out, tiny @ b)
+
+
+@pytest.mark.parametrize("device", NAMES)
+def test_cells_that_several_lanes_hold_are_updated_once(device):
+    need("hip")
+
+    @cb.kernel
+    def kernel(x):
+        mma = cb.mma(cb.f16)
+        for layout, part in ((mma.a, x[:16]), (mma.c.collapsed(0), x[16:])):
+            (layout.load(part) + 1).store(part)
+
+    run = Runner(device)
+    run(kernel[cb.grid(1, run.lanes)], x := np.zeros((17, 16), np.float16))
+    assert (x == 1).all()

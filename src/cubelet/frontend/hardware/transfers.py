@@ -138,6 +138,8 @@ def _load(ctx: Context, layout: Layout, tensor: Any, fill: Any = None) -> Fragme
 def _store(ctx: Context, fragment: Fragment, tensor: Any, clip: Any = False) -> None:
     b, view, layout = ctx.b, numbers_in(ctx, tensor, "store", ndim=2), fragment.layout
     values = [b.cast(value, stored_as(view.dtype)) for value in values_of(ctx, fragment)]
+    if (0, 0) in layout.lanes:  # several lanes have each cell, and another may have yet to load it
+        b.emit("plane_sync", [])
     if not (clips := known_int(ctx, clip, "`clip` must be known while compiling")):
         _require_room(view, layout)
         if rows := _rows(view, layout, "store_matrices"):
