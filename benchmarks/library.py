@@ -1,6 +1,6 @@
 """Time `cb.ops` on torch tensors beside its peers, and check its results.
 
-On a GPU the peers are torch, torch.compile and CuPy, and a time is the median between two events, with the L2 cache
+On a GPU the peers are torch, torch.compile or Triton, and CuPy, and a time is the median between two events, with the L2 cache
 flushed. On the CPU they are torch and NumPy, and a time is the least of several. The floor is the inputs' and results'
 bytes at the speed of a large copy in the same run.
 """
@@ -10,6 +10,7 @@ import functools
 import importlib
 import pkgutil
 import sys
+import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -21,6 +22,7 @@ from jobs import Inputs, Job
 
 FAMILIES = [module.name for module in pkgutil.iter_modules(jobs.__path__)]
 CPU_ROUNDS, SMALL_CALLS = 5, 1000
+SPINNING = 0.03  # seconds, after which the threads of the last library to run have left the cores
 
 
 def tensors(result: Any) -> list[torch.Tensor]:
@@ -46,7 +48,11 @@ def is_right(job: Job, result: Any) -> bool:
 
 def microseconds(device: str, call: Callable[[], object]) -> float:
     call()
-    return gpu_kernels.microseconds(call) if device == "cuda" else 1e6 * min(seconds(call) for _ in range(CPU_ROUNDS))
+    if device == "cuda":
+        return gpu_kernels.microseconds(call)
+    time.sleep(SPINNING)
+    first = seconds(call)
+    return 1e6 * min(first, *(seconds(call) for _ in range(max(CPU_ROUNDS, min(int(SPINNING / first), 100)))))
 
 
 def host_microseconds(device: str, call: Callable[[], object]) -> float:
@@ -58,11 +64,13 @@ def host_microseconds(device: str, call: Callable[[], object]) -> float:
 
 
 def peers(job: Job, device: str, everyone: bool) -> list[Callable[[], object] | None]:
-    """torch, torch.compile, and NumPy or CuPy."""
+    """torch, torch.compile or Triton, and NumPy or CuPy."""
     calls: list[Callable[[], object] | None] = [functools.partial(job.torch, *job.inputs), None, None]
     if everyone and job.compiles and device == "cuda":
         torch.compiler.reset()
         calls[1] = functools.partial(torch.compile(job.torch, dynamic=False), *job.inputs)
+    elif everyone and job.triton and device == "cuda":
+        calls[1] = functools.partial(job.triton, *job.inputs)
     if job.numpy and (everyone or device == "cpu") and all(x.dtype != torch.bfloat16 for x in tensors(job.inputs)):
         library = importlib.import_module("cupy" if device == "cuda" else "numpy")
         calls[2] = functools.partial(
@@ -72,11 +80,11 @@ def peers(job: Job, device: str, everyone: bool) -> list[Callable[[], object] | 
 
 
 def measure(job: Job, options: argparse.Namespace, bandwidth: float) -> list[Cell]:
-    time = functools.partial(host_microseconds if options.small else microseconds, options.device)
+    timed = functools.partial(host_microseconds if options.small else microseconds, options.device)
     result = job.ours(*job.inputs)
     moved = sum(x.nbytes for x in (*tensors(job.inputs), *tensors(result)))
-    ours = time(functools.partial(job.ours, *job.inputs)) if is_right(job, result) else WRONG
-    theirs = [call and attempt(job.name, time, call) for call in peers(job, options.device, options.all_peers)]
+    ours = timed(functools.partial(job.ours, *job.inputs)) if is_right(job, result) else WRONG
+    theirs = [call and attempt(job.name, timed, call) for call in peers(job, options.device, options.all_peers)]
     best = min((cell for cell in theirs if isinstance(cell, float)), default=None)
     target = job.target if options.device == "cuda" else None
     return [ours, *theirs, None if options.small else moved / bandwidth, target, ratio(best, ours)]
@@ -98,7 +106,7 @@ def main() -> int:
     parser.add_argument("--draw", type=int, metavar="N", help="N random operations, shapes, axes and types")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--small", action="store_true", help="the host's time for a tiny call")
-    parser.add_argument("--all-peers", action="store_true", help="on a GPU, also torch.compile and CuPy")
+    parser.add_argument("--all-peers", action="store_true", help="on a GPU, also torch.compile, Triton and CuPy")
     options = parser.parse_args()
     torch.manual_seed(options.seed)
     source = torch.ones(1 << (28 if options.device == "cuda" else 24), device=options.device)

@@ -14,6 +14,7 @@ import torch
 
 FLOATS = (torch.float32, torch.float32, torch.bfloat16, torch.float16, torch.float64)
 INTEGERS = (torch.int32, torch.int64, torch.uint8)
+_SAMPLING_NOISE, _FEW_ROUNDINGS = 1.05, 4e-7
 _CPU_SHRINK = 16  # how much smaller than a GPU's the CPU's arrays are
 
 
@@ -27,6 +28,7 @@ class Job(NamedTuple):
     tolerance: float = 0.0  # beyond the rounding of the result's type
     is_right: Callable[..., bool] | None = None  # of the result and the inputs, where the reference will not do
     compiles: bool = False  # whether torch.compile is a peer too
+    triton: Callable[..., Any] | None = None
 
 
 class Inputs:
@@ -48,12 +50,31 @@ class Inputs:
     def choose(self, options: Sequence[Any]) -> Any:
         return options[int(self.rng.integers(len(options)))]
 
+    def extent(self, least: int, most: int) -> int:
+        """Between these powers of two. It is one of them, a multiple of 8, or any number."""
+        exact = 2 ** self.rng.uniform(least, most)
+        return int(self.choose([2 ** round(math.log2(exact)), math.ceil(exact / 8) * 8 if exact > 8 else round(exact), round(exact)]))
+
     def any_shape(self, types: Sequence[torch.dtype] = FLOATS) -> torch.Tensor:
         """Of one to four axes, some of round extents, and now and then permuted."""
         bits = self.rng.uniform(16, 27 - math.log2(_CPU_SHRINK) * (self.device == "cpu"))
         exponents = bits * self.rng.dirichlet([1.0] * self.choose([1, 2, 2, 2, 3, 3, 4]))
         x = self(*(max(2, round(2 ** self.choose([e, round(e)]))) for e in exponents), dtype=self.choose(types))
         return x.permute(*self.rng.permutation(x.ndim)) if self.rng.random() < 0.2 else x
+
+
+def as_accurate(theirs: Callable[..., torch.Tensor], last: int = 0) -> Callable[..., bool]:
+    """A test that a result is about as near to `f64`'s as torch's is, or is within a few roundings of `f32`.
+
+    Of the first `last` inputs, it takes only the last of the batch.
+    """
+
+    def is_right(found: torch.Tensor, *inputs: torch.Tensor) -> bool:
+        exact = theirs(*((x[-1:] if k < last else x).double() for k, x in enumerate(inputs)))
+        ours, peers = ((x[-len(exact) :].double() - exact).norm() / exact.norm() for x in (found, theirs(*inputs)))
+        return bool(ours <= max(_SAMPLING_NOISE * peers, _FEW_ROUNDINGS))
+
+    return is_right
 
 
 def label(operation: str, x: torch.Tensor, *details: object) -> str:

@@ -148,6 +148,9 @@ def test_a_result_is_the_next_operand_in_either_place(run):
     ("type", "width", "swizzle"), [(cb.bf16, 96, True), (cb.f16, 128, 128), (cb.i8, 96, 32), (cb.f16, 72, False)]
 )
 def test_fragments_go_through_shared_memory_in_either_order(run, type, width, swizzle):
+    if 2 * 72 * width * type.size > run.target.max_shared:
+        pytest.skip(f"this needs more shared memory than {run.target} has")
+
     @cb.kernel
     def kernel(x, out):
         mma, tile = cb.mma(type), cb.shared((2, 72, width), type, swizzle=swizzle)

@@ -1,9 +1,12 @@
+import copy
+
 import numpy as np
 import pytest
 from harness import family_of
 
 import cubelet as cb
-from cubelet.jit import variant
+from cubelet.jit import hooks, variant
+from cubelet.ops.host.plan import Plan
 
 
 @pytest.fixture(autouse=True)
@@ -39,3 +42,21 @@ def _on_the_host(result):
         return tuple(map(_on_the_host, result))
     assert isinstance(result, cb.Array)
     return np.array(result.numpy())
+
+
+@pytest.fixture
+def as_hopper(monkeypatch):
+    """Plans for an H100 with only a few multiprocessors, and runs that plan's kernels on the CPU."""
+    start = Plan.__init__
+
+    def for_hopper(plan, *args):
+        start(plan, *args)
+        plan.on_cpu, plan.target, plan.device = False, cb.get_target("cuda:sm_90a"), copy.copy(plan.device)
+        plan.device.multiprocessors = 4
+
+    monkeypatch.setattr(Plan, "__init__", for_hopper)
+    for forget in hooks.forgetters:
+        forget()
+    yield
+    for forget in hooks.forgetters:
+        forget()

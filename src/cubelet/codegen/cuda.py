@@ -27,9 +27,9 @@ __device__ inline void* cb_remote(const void* own, int offset, int bits) {
   asm("mapa.u64 %0, %1, %2;" : "=l"(found) : "l"((char*)own + (offset & (1 << bits) - 1)), "r"((offset >> bits) - 1));
   return found;
 }""",
-    "cb_fault": """\
+    "cb_record": """\
 // Word 0 of `faults` is claimed by the first fault, word 1 points to the host's record, and the rest mark launches.
-template <class... Words> __device__ __noinline__ void cb_fault(volatile u64* faults, u64 launch, Words... words) {
+template <class... Words> __device__ inline void cb_record(volatile u64* faults, u64 launch, Words... words) {
   faults[2 + launch % 64] = launch;
   if (faults[0] || atomicCAS((u64*)faults, 0, 1)) return;
   volatile u64 *record = (u64*)faults[1], *next = record;
@@ -37,6 +37,7 @@ template <class... Words> __device__ __noinline__ void cb_fault(volatile u64* fa
   __threadfence_system();
   *record = launch;
 }""",
+    "cb_fault": "template <class... Words> __device__ __noinline__ void cb_fault(Words... words) { cb_record(words...); }",
 }
 
 _SPELLINGS = {
@@ -103,6 +104,7 @@ _SPELLINGS = {
         for type in types.split()
     },
     "check": "cb_fault(cb_faults, cb_launch, {words})",
+    "check in place": "cb_record(cb_faults, cb_launch, {words})",
     "poll": "cb_faults[2 + cb_launch % 64] == cb_launch",
     "prefetch": 'asm volatile("prefetch.global.L2 [%0];" :: "l"({0}))',
     "assume": "__builtin_assume({0})",

@@ -286,7 +286,7 @@ def _bind(
 
 def _enter(ctx: Context, frame: Frame, node: source.Function, arguments: dict[str, Any]) -> Any:
     frame.caller, frame.is_kernel = ctx.b.span, False
-    frame.in_library |= source.is_for_tiles(frame.function) and hasattr(ctx, "frame") and ctx.frame.in_library
+    frame.in_library |= frame.internal and hasattr(ctx, "frame") and ctx.frame.in_library
     frame.variables.update(arguments)
     if not source.scope(node).is_generator:
         return evaluate_body(ctx, frame, node)

@@ -69,7 +69,7 @@ class Frame:
         self.caller: Span | None = None  # the user's line that led here, if any did
         self.is_kernel = True  # until it is called
         self.internal = is_ours(function.__globals__.get("__name__") or "")
-        self.in_library = is_in_ops(function)
+        self.in_library = is_in_ops(function)  # or is cubelet's own, and called from there
         self.captured = False  # by a nested function, which may outlive it
         # Exits are data: `live` is whether the unit goes on to the next statement.
         self.flow: dict[str, Any] = journal.adopt({"live": True, "returned": False})

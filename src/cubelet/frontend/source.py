@@ -42,11 +42,6 @@ def is_in_ops(function: FunctionType) -> bool:
     return str(function.__globals__.get("__name__")).startswith("cubelet.ops.")
 
 
-def is_for_tiles(function: FunctionType) -> bool:
-    """Such code is a part of the library where the library calls it."""
-    return str(function.__globals__.get("__name__")).startswith(("cubelet.tile", "cubelet.frontend.hardware"))
-
-
 @functools.cache
 def is_library(module: str) -> bool:
     """Whether a module is one that programs do not change."""

@@ -82,6 +82,13 @@ class Layout:
         lanes, items = ([_with(cell, axis, 0) for cell in cells] for cells in (self.lanes, self.items))
         return _layout(self.dtype, _with(self.shape, axis, 1), tuple(lanes), tuple(dict.fromkeys(items)))
 
+    def by_row(self) -> list[tuple[list[int], list[int]]]:
+        """For each row that a lane has items of: which they are, and their columns, from the left."""
+        rows: dict[int, list[int]] = {row: [] for row, _ in self.items}
+        for k in sorted(range(len(self.items)), key=lambda k: self.items[k][1]):
+            rows[self.items[k][0]].append(k)
+        return [(places, [self.items[k][1] for k in places]) for places in rows.values()]
+
     def part(self, corner: Cell, shape: Cell) -> Layout:
         """The layout of a block, which must be the same items in every lane."""
         reach, items = self.origin(-1), []

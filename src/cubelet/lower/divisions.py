@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from ..ir.nodes import Op, Value
-from ..ir.program import Program
+from ..ir.program import SMALL, Program
 from ..ir.rewrite import prune
+from ..ir.types import i64
 from .analysis.facts import InformedRewriter
+from .analysis.intervals import whole
 
 
 def _floors(op: Op) -> bool:
@@ -15,10 +18,23 @@ def _floors(op: Op) -> bool:
 
 
 class _Truncate(InformedRewriter):
+    def __init__(self, program: Program) -> None:
+        super().__init__()
+        self.assumptions = program.assumptions
+
+    def _from_the_host(self, divisor: Value) -> Value | None:
+        """A divisor such as `height * width` as a parameter, for which the host can then work out an inverse."""
+        python = divisor.op and divisor.type is i64 and self.assumptions.on_the_host(divisor)
+        if not python or self.facts.interval(divisor) == whole(i64) or re.search(r"(//|%) \D", python):
+            return None
+        is_small = self.assumptions.holds(f"0 <= {python} <= {SMALL}")
+        return self.assumptions.derive("divisor", python, (0, SMALL)) if is_small else None
+
     def rewrite(self, op: Op, args: list[Value]) -> Sequence[Value]:
         if not _floors(op) or self.facts.interval(op.args[1])[0] < 0:
             return super().rewrite(op, args)
-        b, (x, divisor), (low, high) = self.b, args, self.facts.interval(op.args[0])
+        b, x, (low, high) = self.b, args[0], self.facts.interval(op.args[0])
+        divisor = self._from_the_host(op.args[1]) or args[1]
         code = "div" if op.code == "floordiv" else "rem"
         if low >= 0:
             return [b.op(code, x, divisor)]
@@ -31,4 +47,4 @@ class _Truncate(InformedRewriter):
 
 def truncate_divisions(program: Program) -> None:
     if any(map(_floors, program.body.walk())):
-        program.body = prune(_Truncate().run(program.body))
+        program.body = prune(_Truncate(program).run(program.body))

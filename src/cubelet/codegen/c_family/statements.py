@@ -172,7 +172,7 @@ class Statements(Expressions):
     def _check(self, op: Op) -> None:
         words = [str(self.faults.setdefault(op.attr, len(self.faults))), *map(self.whole, op.args[1:])]
         words = [f"({self.type(i64)})({word})" for word in words]
-        ok, fault = self.operand(op.args[0]), self.spell("check", None, words=", ".join(words))
+        ok, fault = self.operand(op.args[0]), self.spell(self.check_key, None, words=", ".join(words))
         if (rejoin := self.spell("rejoin", None, ok)) and self.polls:
             # Lanes that run in step might not get to the fault until the others, which poll for it, had ended.
             self.write(f"if (!{ok}) {fault};")
@@ -180,6 +180,12 @@ class Statements(Expressions):
             self.write(f"if (!{ok}) return;")
         else:
             self._leave(f"!{ok}", fault)
+
+    @functools.cached_property
+    def check_key(self) -> str:
+        """With a call anywhere in a kernel, ptxas has each `wgmma` wait for the one before."""
+        overlaps = any(op.code == "instruction" and op.attr.name == "group mma" for op in self.program.body.walk())
+        return "check in place" if overlaps else "check"
 
     @functools.cached_property
     def polls(self) -> bool:

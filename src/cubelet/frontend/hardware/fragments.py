@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...ir.nodes import Value
+from ...ir.rewrite import Rewriter
 from ...lang.fragments import Fragment
 from ...lang.layouts import Layout
 from ...lang.vectors import Vector, VectorType
 from .. import calls, vectors
 from ..context import Context
-from ..flow import settle
+from ..flow import Path, settle
 from ..intrinsics import collective
-from ..numbers import common_kind, describe, lift, number
+from ..numbers import common_kind, describe, kind_of, lift, number
 from ..registry import implements
 from ..subscripts import plain_index
 from . import portable
@@ -86,9 +87,28 @@ def _map(ctx: Context, fragment: Fragment, function: Any, *others: Any) -> Fragm
         else [each] * len(layout.items)
         for each in operands
     ]
-    results = [lift(ctx, settle(ctx, calls.call(ctx, function, items, {}))) for items in zip(*columns, strict=True)]
-    type = common_kind(ctx, results).type
-    return built(ctx, layout.astype(type), [operand(ctx, x, type) for x in results])
+    params = {k: Value(each.dtype) for k, each in enumerate(operands) if isinstance(each, Fragment)}
+
+    def apply(items: Sequence[Any]) -> Any:
+        return lift(ctx, settle(ctx, calls.call(ctx, function, items, {})))
+
+    def model() -> Value:
+        result = apply([number(ctx, params[k]) if k in params else each for k, each in enumerate(operands)])
+        return operand(ctx, result, kind_of(ctx, result).type)
+
+    # It is evaluated once, and copied for each item, unless it changes something that the compiler keeps.
+    since, path = ctx.journal.now(), Path(ctx, model)
+    if not path.reached or any(ctx.journal.predates(slot.owner, since) for slot in path.region.after):
+        results = [apply(items) for items in zip(*columns, strict=True)]
+        type = common_kind(ctx, results).type
+        return built(ctx, layout.astype(type), [operand(ctx, x, type) for x in results])
+    path.block.yields, span = [path.result], ctx.b.span
+    values = [
+        Rewriter(ctx.b, {param: operand(ctx, items[k], param.type) for k, param in params.items()}).inline(path.block)[0]
+        for items in zip(*columns, strict=True)
+    ]
+    ctx.b.span = span
+    return built(ctx, layout.astype(path.result.type), values)
 
 
 @implements(Fragment.block)

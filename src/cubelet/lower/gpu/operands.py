@@ -6,13 +6,12 @@ from collections.abc import Sequence
 
 from ...ir.nodes import Op, Value
 from ...ir.program import Program
-from ...ir.rewrite import Rewriter
 from ...ir.types import u8, u32, unsigned
 from .engines import is_instruction
-from .words import pack, parts
+from .words import Repacker, pack, parts
 
 
-class _Words(Rewriter):
+class _Words(Repacker):
     def _packed(self, values: Sequence[Value]) -> list[Value]:
         words, run = list[Value](), list[Value]()
         for value in (*values, None):

@@ -27,7 +27,7 @@ from .positions import place_units
 from .speculate import speculate
 from .swizzles import swizzle_accesses
 from .unroll import unroll_loops
-from .words import shift_words
+from .words import join_words, shift_words
 
 
 def lower_for_gpu(program: Program, chip: Chip) -> list[Message]:
@@ -55,6 +55,7 @@ def lower_for_gpu(program: Program, chip: Chip) -> list[Message]:
     expand_missing(program, chip)
     mask_planes(program, chip)
     merge_accesses(program, chip)
+    join_words(program)
     swizzle_accesses(program)
     pack_operands(program)
     pair_floats(program, chip)

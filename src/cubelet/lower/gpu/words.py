@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ...ir.builder import Builder
-from ...ir.nodes import Op, Value
+from ...ir.nodes import Constant, Op, Value
 from ...ir.program import Program
 from ...ir.rewrite import Rewriter, prune
 from ...ir.types import DType, u32, unsigned
@@ -53,6 +53,37 @@ class Repacker(Rewriter):
         if op.code in ("pack", "part"):
             return [pack(self.b, args) if op.code == "pack" else part(self.b, args[0], op.attr, op.result.type)]
         return super().rewrite(op, args)
+
+
+class _Join(Repacker):
+    def rewrite(self, op: Op, args: list[Value]) -> Sequence[Value]:
+        words: dict[Value, dict[int, int]] = {}  # for each, the results that are its parts, by their places in it
+        for k, (mine, other) in enumerate(zip(*(side.yields for side in op.blocks), strict=True) if op.code == "if" else ()):
+            if (found := mine.source("part")) and found.args[0].source("load") and isinstance(other, Constant):
+                words.setdefault(found.args[0], {})[found.attr] = k
+        whole = {
+            word: [places[at] for at in sorted(places)]
+            for word, places in words.items()
+            if {op.results[k].type.bits * len(places) for k in places.values()} == {word.type.bits}
+        }
+        if not whole:
+            return super().rewrite(op, args)
+
+        def side(taken: bool) -> list[Value]:
+            values = self.side(op, taken)
+            return [*values, *(pack(self.b, [values[k] for k in places]) for places in whole.values())]
+
+        results = self.b.branch(args[0], lambda: side(True), lambda: side(False))
+        for places, word in zip(whole.values(), results[len(op.results) :], strict=True):
+            for k, value in zip(places, parts(self.b, word, op.results[places[0]].type), strict=True):
+                results[k] = value
+        return results
+
+
+def join_words(program: Program) -> None:
+    """Has a branch that loads small values, or else gives constants, give their words, so that it need not wait."""
+    if any(value.source("part") for op in program.body.walk() if op.code == "if" for value in op.blocks[0].yields):
+        program.body = prune(_Join().run(program.body))
 
 
 class _Shifts(Rewriter):

@@ -33,7 +33,7 @@ class Outcomes(NamedTuple):
     is_tuple: bool
 
 
-_remembered: list[tuple[Any, Callable[[], bool] | None, Outcomes]] = []
+_remembered: list[tuple[Any, Callable[[], bool] | None, tuple[Outcomes, bool]]] = []
 
 
 def _probe(function: Any, args: Any, report: Any) -> None:
@@ -42,6 +42,10 @@ def _probe(function: Any, args: Any, report: Any) -> None:
 
 def evaluate(plan: Plan, function: Any, args: Sequence[Any], in_float: DType) -> Outcomes:
     """What it gives for `args`, in which a type stands for a run-time number of that type, in tuples too."""
+    return _evaluated(plan, function, args, in_float)[0]
+
+
+def _evaluated(plan: Plan, function: Any, args: Sequence[Any], in_float: DType) -> tuple[Outcomes, bool]:
     question = function, tuple(args), in_float, plan.target
     for asked, is_current, outcomes in _remembered:
         if same(asked, question) and (not is_current or is_current()):
@@ -71,8 +75,14 @@ def evaluate(plan: Plan, function: Any, args: Sequence[Any], in_float: DType) ->
     program.extents = [Param(i64, "n", "n")]
     reads = trace(_probe, program, plan.target, in_float, arguments)  # type: ignore[arg-type]
     plan.rely_on(is_current := reads.test())
-    _remembered[:] = [(question, is_current, found[-1]), *_remembered[:_MOST_REMEMBERED]]
-    return found[-1]
+    outcomes = found[-1], bool(program.body.ops)
+    _remembered[:] = [(question, is_current, outcomes), *_remembered[:_MOST_REMEMBERED]]
+    return outcomes
+
+
+def may_fault(plan: Plan, function: Any, args: Sequence[Any], in_float: DType) -> bool:
+    """Whether it does anything but give a result, and so must not be called on padding."""
+    return _evaluated(plan, function, args, in_float)[1]
 
 
 def float_for(plan: Plan, types: Sequence[DType]) -> DType:

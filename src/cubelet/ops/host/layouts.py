@@ -82,6 +82,11 @@ def permuted(x: Array, axes: Sequence[int]) -> Array:
     return view(x, [x.shape[k] for k in axes], [x.strides[k] for k in axes])
 
 
+def transposed(x: Array) -> Array:
+    """With its last two axes swapped."""
+    return permuted(x, [*range(x.ndim - 2), x.ndim - 1, x.ndim - 2])
+
+
 def moved_last(x: Array, axis: int) -> Array:
     return permuted(x, [*(k for k in range(x.ndim) if k != axis), axis])
 

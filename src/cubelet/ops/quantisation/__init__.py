@@ -18,7 +18,7 @@ from .formats import FORMATS, Format, Scale
 from .schedule import Schedule
 
 
-def _format(name: Any) -> Format:
+def format_named(name: Any) -> Format:
     for format in FORMATS:
         if name == format.name if isinstance(name, str) else as_dtype(name) is format.type:
             return format
@@ -53,7 +53,7 @@ def quantise(
     plan: Plan, x: Any, format: Any = "int8", block: int | None = None, *, scale_dtype: Any = cb.f32, out: Any = None
 ) -> tuple[Array, Array]:
     """Codes and scales, whose products are near `x`. There is a scale for each `block` of a row, or else one in all."""
-    format, scale_type = _format(format), _scale_type("scale_dtype", dtypes.named("scale_dtype", scale_dtype))
+    format, scale_type = format_named(format), _scale_type("scale_dtype", dtypes.named("scale_dtype", scale_dtype))
     shapes, outs = _shapes(plan.array("x", x).shape, format, block), one_for_each("out", out, 2, is_tuple=True)
     codes = _result(plan, shapes[0], format.stored_as, outs[0], "out[0]")
     scales = _result(plan, shapes[1], scale_type, outs[1], "out[1]")
@@ -79,7 +79,7 @@ def dequantise(
     """Each code times its scale, as `f32` by default. Packed codes need their `format`, and an odd row its `length`."""
     if format is None and plan.array("codes", codes).dtype is cb.u8:
         raise TypeError("`codes` are packed, so give their `format`: 'int4' or 'fp4'")
-    format = _format(plan.array("codes", codes).dtype if format is None else format)
+    format = format_named(plan.array("codes", codes).dtype if format is None else format)
     if codes.dtype is not format.stored_as:
         raise TypeError(f"`codes` must have the type {format.stored_as} for {format.name}, not {codes.dtype}")
     _scale_type("scales", plan.array("scales", scales).dtype)

@@ -1,0 +1,93 @@
+"""Chooses how attention is computed, and launches it."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import replace
+
+import cubelet as cb
+from cubelet import Array
+
+from ...tile.writer import ROW_BYTES, ROWS
+from ..host import functions, layouts
+from ..host.layouts import ceil_div
+from ..host.plan import Plan
+from ..products import preparing
+from ..products.operands import Operand
+from . import kernels
+from .kernels import PLANE_ROWS, Tiling, Work
+from .softmax import Scores, join_parts
+
+_FOR_BARRIERS = 1024  # bytes of shared memory
+_LEAST_STEPS, _MOST_PARTS = 2, 64  # where the keys are split among cubes
+
+
+def _padded(n: int, grain: int) -> int:
+    return ceil_div(n, grain) * grain
+
+
+def _for_hopper(plan: Plan, heads: int, rows: int, keys: int, depth: int, width: int) -> list[Tiling]:
+    depth, width, found = _padded(depth, 32), _padded(width, 32), []
+    is_few = rows <= 64 or heads * ceil_div(rows, 128) < plan.device.multiprocessors // 2
+    sizes = [4] if is_few else [8, 12] if width <= 64 and rows > 128 else [8]
+    counts = [n for n in ((128, 176, 192, 64) if width <= 128 else (96, 80, 64)) if n == 64 or keys > n // 2]
+    for planes, count, takes_turns in itertools.product(sizes, counts, (True, False)):
+        free = plan.target.max_shared - _FOR_BARRIERS - planes * (2 * PLANE_ROWS * depth + ROWS * ROW_BYTES)
+        tiling = Tiling(planes, count, min(free // (2 * count * (depth + width)), 3), depth, width, takes_turns)
+        if tiling.stages >= 2 and tiling.registers <= (200 if planes < 12 else 128) and (planes > 4 or not takes_turns):
+            found.append(tiling)
+    return found
+
+
+def _for_fragments(plan: Plan, type: cb.DType, rows: int, depth: int, width: int) -> list[Tiling]:
+    target, found = plan.target, []
+    depth, width, is_async = _padded(depth, 16), _padded(width, 16), "copy_async" in target.features
+    least = next((each.shape[2] for each in target.matrices if each.a.dtype is type), 0)
+    most = 64 if rows > PLANE_ROWS and max(depth, width) * type.size <= 256 else 32
+    sizes = [n for n in (4, 2, 1) if n == 1 or rows > n // 2 * PLANE_ROWS]
+    for planes, stages, count in itertools.product(sizes, (3, 2, 1)[rows > PLANE_ROWS :], (64, 32, 16, 8)):
+        own = ROWS * ROW_BYTES + PLANE_ROWS * (count + depth * (not least)) * type.size
+        fits = stages * count * (depth + width) * type.size + planes * own <= target.max_shared
+        is_whole = count >= max(least, 32 // type.size, 16 * (target.family == "hip"))
+        if fits and is_whole and count <= most and (is_async or stages == 1):
+            found.append(Tiling(planes, count, stages, depth, width))
+    return found[:6] or [Tiling(1, 16, 1, depth, width)]
+
+
+def on_gpu(plan: Plan, q: Array, k: Array, v: Array, scores: Scores, out: Array) -> None:
+    (batch, heads, rows, depth), (keys, width), type = q.shape, v.shape[2:], q.dtype
+    in_float, room = cb.f64 if type is cb.f64 else cb.f32, plan.device.multiprocessors
+    operands = [Operand(q, type), Operand(k, type), Operand(v, type, is_turned=True)]
+    is_hopper = "group_mma" in plan.target.features and type.bits == 16
+    if rows >= 64 or is_hopper:
+        operands = [x if preparing.is_ready(x) or rows < 64 else preparing.prepared(plan, x, in_float) for x in operands]
+    if is_hopper := is_hopper and all(map(preparing.is_ready, operands)) and plan.choose("hopper", [True, False]):
+        tiling = plan.choose("tiling", _for_hopper(plan, batch * heads, rows, keys, depth, width))
+    else:
+        tiling = plan.choose("tiling", _for_fragments(plan, type, rows, depth, width))
+        operands, room = list(map(preparing.with_widest_runs, operands)), room * (8 // tiling.planes)
+    blocks, steps = ceil_div(rows, tiling.rows), ceil_div(keys, tiling.keys)
+    tiles = batch * heads * blocks
+
+    def cost(parts: int) -> float:
+        waves = ceil_div(tiles * parts, room)
+        return waves * (ceil_div(steps, parts) + _LEAST_STEPS) + 2 * _LEAST_STEPS * (parts > 1)
+
+    most = min(max(steps // _LEAST_STEPS, 1), _MOST_PARTS) if rows <= tiling.rows or tiles < room else 1
+    steps_each = ceil_div(steps, min(range(1, most + 1), key=cost))
+    parts, is_paired = ceil_div(steps, steps_each), is_hopper and scores.ahead is not None and tiles > room
+    shape = parts, batch, heads, ceil_div(blocks, 1 + is_paired)
+    work = Work(math.prod(shape), shape, blocks, heads // k.shape[1], steps_each, is_paired)
+    sums = plan.scratch((parts, *out.shape), in_float) if parts > 1 else layouts.broadcast(out, (1, *out.shape))
+    states = tuple(plan.scratch(sums.shape[:-1], in_float) for _ in range(2 * (parts > 1)))
+    if is_hopper:
+        function, launch = kernels.on_hopper, cb.grid(min(work.count, room), 32 * tiling.planes + (128 if tiling.planes > 4 else 32))
+    else:
+        function, launch = kernels.in_fragments, cb.grid(work.count, tiling.planes * plan.target.plane_size)
+    kernel = functions.kernel_in(in_float, function, fast_math=type.bits == 16 and scores.function is None and plan.target.family == "cuda")
+    scores = replace(scores, is_whole=not keys % tiling.keys)
+    plan.launch(kernel, launch, *operands, scores, sums, states, work, tiling)
+    if states:
+
+        plan.launch(functions.kernel_in(in_float, join_parts), cb.over(out.shape), sums, *states, scores.factor, out)

@@ -1,0 +1,73 @@
+"""Convolutions in which each output channel reads one input channel, and so there is no matrix to multiply."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import Any
+
+import cubelet as cb
+from cubelet import Array, Const, DType
+
+from ...lang.copies import Window
+from ..elementwise import dense
+from ..host import functions, layouts
+from ..host.layouts import ceil_div
+from ..host.plan import Plan
+from ..products.kernels import total_type
+from ..products.results import Epilogue
+
+_UNROLLED_TAPS = 9
+
+
+def _convolve(x: Any, w: Any, epilogue: Epilogue, out: Any, window: Const[Window], block: Const[tuple[int, int, int]], copies: Any) -> None:
+    """An index has a block of pixels and channels. It loads what they share once."""
+    (picture, down, across, run), (height, width, count) = cb.indices(), block
+    (rows, columns), stride, padding, dilation = window
+    lanes, (top, left, first) = cb.vector(total_type(x.dtype), count), (down * height, across * width, run * count)
+    sums = {cell: lanes(0) for cell in itertools.product(range(height), range(width))}
+
+    def pixel(dy: Any, dx: int) -> Any:
+        i, j = top * stride[0] - padding[0] + dy, left * stride[1] - padding[1] + dx
+        if (0 <= i) & (i < x.shape[1]) & (0 <= j) & (j < x.shape[2]):
+            return cb.Vector([x[picture, i, j, first + k if copies is None else first // copies] for k in range(count)])
+        return cb.vector(x.dtype, count)(0)
+
+    def add(base: Any, taps: Any) -> None:
+        spots = {
+            (cell, tap): tuple(at * step + k * gap for at, step, k, gap in zip(cell, stride, tap, dilation, strict=True))
+            for cell in sums
+            for tap in taps
+        }
+        pixels = {spot: pixel(base * dilation[0] + spot[0], spot[1]) for spot in cb.unroll(sorted(set(spots.values())))}
+        weights = {tap: lanes([w[base + tap[0], tap[1], first + k] for k in range(count)]) for tap in taps}
+        for spot, items in pixels.items():
+            items = lanes(items)
+            for cell, tap in [key for key in spots if spots[key] == spot]:
+                sums[cell] = lanes(sums[cell] + items * weights[tap])
+
+    if rows * columns <= _UNROLLED_TAPS:
+        add(0, list(itertools.product(range(rows), range(columns))))
+    else:
+        for row in cb.unroll(range(rows), by=1):
+            add(row, [(0, column) for column in range(columns)])
+    for (i, j), totals in sums.items():
+        if (top + i < out.shape[1]) & (left + j < out.shape[2]):
+            values = [epilogue.at((picture, top + i, left + j, first + k), [totals[k]]) for k in range(count)]
+            for k, value in enumerate(values):
+                out[picture, top + i, left + j, first + k] = value
+
+
+def depthwise(plan: Plan, x: Array, w: Array, epilogue: Epilogue, out: Array, window: Window, in_float: DType) -> None:
+    """All have their channels last, in whatever order they are in memory."""
+    channels, copies = out.shape[3], out.shape[3] // x.shape[3]
+    is_along = out.strides[3] == out.dtype.size and channels > 1
+    count = math.gcd(channels, max(8 // x.dtype.size, 1)) if is_along and copies == 1 and not plan.on_cpu else 1
+    options = [(4, 2, count), (2, 4, count), (4, 4, count), (2, 2, count)] if is_along else [(8, 1, 1), (4, 1, 1)]
+    if math.prod(window.size) > _UNROLLED_TAPS:
+        options = [(1, 4, count), (1, 8, count)] if is_along else [(4, 1, 1)]
+    block = plan.choose("block", options)
+    weights = layouts.permuted(w, [1, 2, 0])
+    shape = cb.over(len(out), *map(ceil_div, out.shape[1:], block))
+    args = x, dense(plan, weights) if count > 1 else weights, epilogue, out, window, block, copies if copies > 1 else None
+    plan.launch(functions.kernel_in(in_float, _convolve), shape, *args)

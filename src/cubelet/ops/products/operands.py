@@ -1,0 +1,151 @@
+"""What a product reads: matrices of (*batch, rows, depth), so that the right one is held transposed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import cubelet as cb
+from cubelet import Array, Const, DType, tile
+
+from ...lang.copies import Window
+from ..host import layouts
+from ..parts.indexing import unflatten
+from ..quantisation.formats import Format
+
+
+@dataclass(frozen=True)
+class Operand:
+    """It is read in runs of `width`, along lines: its rows, or if it `is_turned`, its columns."""
+
+    data: Any
+    type: DType  # that it is multiplied as
+    is_turned: Const[bool] = False
+    width: Const[int] = 1
+    function: Any = None  # the user's
+    format: Const[Format | None] = None  # of packed codes
+    scales: Any = None  # (*batch, rows, blocks)
+    block: Const[int] = 1
+
+    @property
+    def is_plain(self) -> bool:
+        return self.function is None and self.scales is None and self.format is None and self.type is self.data.dtype
+
+    @property
+    def per_byte(self) -> int:
+        return self.format.per_byte if self.format else 1
+
+    def locate(self, batch: Any, line: Any, start: Any) -> tuple[Any, Any]:
+        """The index in `data` of an element, and whether there is one."""
+        return (*batch, line, start), (line < self.data.shape[-2]) & (start < self.data.shape[-1])
+
+    def read(self, batch: Any, line: Any, run: Any, is_wanted: Any = True) -> Any:
+        """Only the loads, so that a kernel can do something else before it has to `decode` them."""
+        count = self.width // self.per_byte
+        (*outer, start), is_inside = self.locate(batch, line, run * count)
+        items, scales = cb.vector(self.data.dtype, count)(0), cb.f32(0)
+        if is_inside & is_wanted:
+            items = cb.Vector([self.data[*outer, start + k] for k in range(count)])
+            if self.scales is not None and self.is_turned:
+                scales = cb.Vector([cb.f32(self.scales[*batch, start + k, line // self.block]) for k in range(count)])
+            elif self.scales is not None:
+                scales = cb.f32(self.scales[*batch, line, run // (self.block // self.width)])
+        return items, scales, is_inside & is_wanted
+
+    def decode(self, items: Any, scales: Any, is_inside: Any) -> Any:
+        items = self.format.decode(items) if self.format else items
+        items = items if self.scales is None else items.astype(cb.f32) * scales
+        if self.function is None:
+            return items.astype(self.type)
+        lanes = cb.vector(self.type, self.width)
+        return lanes([self.function(item) for item in items]) if is_inside else lanes(0)
+
+    def at(self, batch: Any, row: Any, k: Any) -> Any:
+        """One element, if the runs are as short as can be."""
+        line, place = (k, row) if self.is_turned else (row, k)
+        return self.decode(*self.read(batch, line, place // self.width))[place % self.width]
+
+    def tiles(self, count: Any, rows: int, depth: int) -> Any:
+        return cb.shared((*count, *((depth, rows) if self.is_turned else (rows, depth))), self.type, swizzle=True)
+
+    def upright(self, stored: Any) -> Any:
+        """One of the `tiles`, as (rows, depth)."""
+        return stored.T if self.is_turned else stored
+
+    @property
+    def is_copied(self) -> bool:
+        return self.is_plain and self.width * self.type.size >= 4 and "copy_async" in cb.target.features
+
+    def start(self, stored: Any, batch: Any, row: Any, k: Any, is_wanted: Any) -> Any:
+        """The cube starts to fill one of the `tiles`. Returns what the unit is to `finish` with."""
+        (top, left), held = (k, row) if self.is_turned else (row, k), []
+        for line, run, exists in tile.runs(len(stored), stored.shape[1] // self.width):
+            if not self.is_copied:
+                held.append(self.read(batch, top + line, left // self.width + run, exists & is_wanted))
+            elif exists:
+                (*outer, start), is_inside = self.locate(batch, top + line, left + run * self.width)
+                source = self.data[*[x if is_inside else 0 for x in outer]]
+                count = self.width if is_inside & is_wanted else 0
+                cb.copy_async(stored[line, run * self.width :], source[start:][:count], self.width)
+        return held
+
+    def finish(self, stored: Any, held: Any) -> None:
+        vectors = stored.view(cb.vector(self.type, self.width))
+        places = list(tile.runs(len(stored), vectors.shape[1])) if held else []
+        for (line, run, exists), loaded in zip(places, held, strict=True):
+            if exists:
+                vectors[line, run] = self.decode(*loaded)
+
+    def load_at(self, stored: Any, barrier: Any, batch: Any, row: Any, k: Any, cubes: int = 1) -> None:
+        """Through a tensor map. Each of so many cubes loads a part for all of them."""
+        lines, (top, left) = len(stored) // cubes, (k, row) if self.is_turned else (row, k)
+        for rank in range(cubes):
+            if cubes == 1 or cb.cluster.rank == rank:
+                mine, ranks = stored[rank * lines : (rank + 1) * lines], (1 << cubes) - 1 if cubes > 1 else None
+                cb.tensor_map(self.data).load(mine, (*batch, top + rank * lines, left), barrier, ranks=ranks)
+
+    def load(self, stored: Any, barrier: Any, batch: Any, row: Any, step: Any) -> Any:
+        """For the left operand, which says where along k a step is."""
+        k = step * self.upright(stored).shape[1]
+        self.load_at(stored, barrier, batch, row, k)
+        return k
+
+    def count_steps(self, depth: int, each: int) -> int:
+        """Of `load`."""
+        return -(-depth // each)
+
+
+def matrix(x: Array, type: DType, **decoding: Any) -> Operand:
+    """From (*batch, rows, depth)."""
+    (rows, depth), (down, along), packing = x.shape[-2:], map(abs, x.strides[-2:]), decoding.get("format")
+    is_turned = rows > 1 and (0 < down < along or depth == 1) and not packing
+    return Operand(layouts.transposed(x) if is_turned else x, type, is_turned, packing.per_byte if packing else 1, **decoding)
+
+
+@dataclass(frozen=True)
+class Patches(Operand):
+    """Of (pictures, height, width, channels). A row is a place of the window, and the batch is the groups."""
+
+    window: Const[Window] = Window((), (), (), ())
+    places: Any = (1, 1)  # down and across
+    channels: int = 1  # in a group
+    piece_rows: int = 0  # if the pieces of an `f32` follow one another as more pictures
+
+    def locate(self, batch: Any, line: Any, start: Any) -> tuple[Any, Any]:
+        picture, *place = unflatten(line, (0, *self.places))
+        *tap, channel = unflatten(start, (*self.window.size, self.channels))
+        steps = zip(place, tap, *self.window[1:], strict=True)
+        y, x = [at * stride - padding + k * dilation for at, k, stride, padding, dilation in steps]
+        count, height, width, _ = self.data.shape
+        is_inside = (picture < count) & (tap[0] < self.window.size[0]) & (0 <= y) & (y < height) & (0 <= x) & (x < width)
+        return (picture, y, x, batch[0] * self.channels + channel), is_inside
+
+    def load(self, stored: Any, barrier: Any, batch: Any, row: Any, step: Any) -> Any:
+        depth, (group, *piece) = stored.shape[1], batch
+        tap, run = divmod(step, (self.channels + depth - 1) // depth)
+        corner = row + sum(piece) * self.piece_rows, group * self.channels + run * depth
+        cb.im2col_map(self.data, *self.window).load(stored, corner, barrier, tap=divmod(tap, self.window.size[1]))
+        return tap * self.channels + run * depth
+
+    def count_steps(self, depth: int, each: int) -> int:
+        return depth // self.channels * -(-self.channels // each)

@@ -1,0 +1,140 @@
+"""What becomes of a product's sums: an epilogue, and then a store or a reduction of each row."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import cubelet as cb
+from cubelet import Const, plane, tile
+
+from ..parts.values import as_tuple
+from ..reductions.reducers import Reducer
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """`arrays` are broadcast to (*batch, rows, columns). They are the scales or a bias, and then those for `function`."""
+
+    function: Any = None
+    arrays: Any = ()
+    scaled: Const[tuple[tuple[int, ...], ...]] = ()  # for each scale, the products that it multiplies
+    has_bias: Const[bool] = False
+    factor: Const[float] = 1.0
+    may_fault: Const[bool] = False
+    flat: Const[tuple[tuple[int, ...], ...]] = ()  # for each array, the axes of the matrix along which it is constant
+
+    def of(self, *items: Any) -> Any:
+        """Of a cell's sums, and its item from each array."""
+        count = len(items) - len(self.arrays)
+        sums = [item if self.factor == 1 else item * self.factor for item in items[:count]]
+        for scale, products in zip(items[count:], self.scaled, strict=False):
+            for k in products:
+                sums[k] *= float(scale)
+        if self.has_bias:
+            sums[0] += items[count]
+        rest = items[count + len(self.scaled) + self.has_bias :]
+        return sums[0] if self.function is None else self.function(*sums, *rest)
+
+    def at(self, index: Any, sums: Any) -> Any:
+        return self.of(*sums, *[x[index] for x in self.arrays])
+
+    def of_fragments(self, sums: Any, corner: Any, shape: Any, is_whole: bool) -> Any:
+        """For a block of a matrix of this shape."""
+        (*batch, top, left), layout, items = corner, sums[0].layout, list(sums[1:])
+        for x, axes in zip(self.arrays, self.flat, strict=True):
+            part = layout.astype(x.dtype)
+            for axis in axes:
+                part = part.collapsed(axis)
+            items.append(part.load(x[*batch, top:, left:], fill=None if is_whole else 0))
+        if is_whole or not self.may_fault:
+            return sums[0].map(self.of, *items)
+
+        def if_inside(first: Any, row: Any, column: Any, *rest: Any) -> Any:
+            return self.of(first, *rest) if (top + row < shape[0]) & (left + column < shape[1]) else False
+
+        return sums[0].map(if_inside, *tile.indices(layout), *items)
+
+
+@dataclass(frozen=True)
+class Stored:
+    """`outs` is the result, or with no epilogue, has the sums of each product. Its first axis is for parts of k."""
+
+    outs: Any
+    epilogue: Epilogue | None
+    is_whole: Const[bool] = False  # whether every tile is
+
+    def at(self, index: Any, sums: Any) -> None:
+        for out, value in zip(self.outs, [self.epilogue.at(index, sums)] if self.epilogue else sums, strict=True):
+            out[0, *index] = value
+
+    def open(self, planes: int, columns: int, blocks: int) -> Any:
+        return [tile.Writer(out, planes, columns, blocks) for out in self.outs]
+
+    def start(self, layout: Any) -> Any:
+        return ()
+
+    def add(self, writers: Any, state: Any, sums: Any, part: Any, corner: Any) -> Any:
+        (*batch, top, left), width = corner, writers[0].columns
+        if top < self.outs[0].shape[-2]:
+            for column in cb.unroll(range(0, sums[0].shape[1], width)):
+                blocks, at = [each[:, column : column + width] for each in sums], (*batch, top, left + column)
+                if self.epilogue:
+                    blocks = [self.epilogue.of_fragments(blocks, at, self.outs[0].shape[-2:], self.is_whole)]
+                for writer, block in zip(writers, blocks, strict=True):
+                    writer.store(block, (part, *at))
+        return state
+
+    def finish(self, state: Any, layout: Any, span: Any, corner: Any) -> None:
+        pass
+
+
+@dataclass(frozen=True)
+class Reduced:
+    """`outs` is the result, or has the numbers of the reducer's state. Its first axis is for spans of columns."""
+
+    outs: Any
+    epilogue: Epilogue
+    reducer: Const[Reducer]
+    columns: int
+    is_final: Const[bool]
+    is_whole: Const[bool] = False
+
+    def open(self, planes: int, columns: int, blocks: int) -> Any:
+        return None
+
+    def start(self, layout: Any) -> Any:
+        return tuple(self.reducer.identity() for _ in layout.by_row())
+
+    def add(self, writers: Any, state: Any, sums: Any, part: Any, corner: Any) -> Any:
+        reducer, left = self.reducer, corner[-1]
+        values = self.epilogue.of_fragments(sums, corner, (self.outs[0].shape[-1], self.columns), self.is_whole)
+        if not self.is_whole:
+            nothing, columns = as_tuple(reducer.identity())[0], tile.indices(values.layout)[1]
+            values = values.map(lambda x, column: x if left + column < self.columns else nothing, columns)
+        first = left + values.layout.origin(plane.lane)[1]
+        parts = tile.fold_rows(values, lambda items, offsets: reducer.fold(items, first, offsets, 1))
+        return tuple(reducer.combine(old, new) for old, new in zip(state, parts, strict=True))
+
+    def finish(self, state: Any, layout: Any, span: Any, corner: Any) -> None:
+        (*batch, top), rows = corner, tile.indices(layout)[0].values
+        for row, total in zip(rows, tile.join_rows(layout, state, self.reducer.combine), strict=True):
+            numbers = as_tuple(self.reducer.finish(total, self.columns) if self.is_final else total)
+            if layout.origin(plane.lane)[1] == 0 and top + row < self.outs[0].shape[-1]:
+                for out, number in zip(self.outs, numbers, strict=True):
+                    out[span, *batch, top + row] = number
+
+
+def add_parts(parts: Any, count: Const[int], result: Stored) -> None:
+    """The second step of a product that was split along k."""
+    index = cb.indices()
+    result.at(index, [sum([each[k, *index] for k in cb.unroll(range(count))]) for each in parts])
+
+
+def join_spans(states: Any, reducer: Const[Reducer], columns: int, out: Any) -> None:
+    """The second step of a reduction that was split among cubes."""
+    index, total = cb.indices(), reducer.identity()
+    for span in range(len(states[0])):
+        state = tuple([each[span, *index] for each in states])
+        total = reducer.combine(total, state if len(state) > 1 else state[0])
+    out[index] = reducer.finish(total, columns)

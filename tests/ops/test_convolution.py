@@ -1,0 +1,90 @@
+"""`ops.conv2d`, against NumPy in `f64`."""
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+import cubelet as cb
+from cubelet import ops
+
+on_cuda = pytest.mark.parametrize("device", ["cuda"], indirect=True)
+
+
+def numbers(type, *shape):
+    """Their sums are exact in `f32`."""
+    return np.random.default_rng(shape).integers(-4, 5, shape).astype(type.dtype)
+
+
+def reference(x, w, stride=1, padding=0, dilation=1, groups=1):
+    stride, padding, dilation = (np.broadcast_to(each, 2) for each in (stride, padding, dilation))
+    x = np.pad(x.astype(float), ((0, 0), (0, 0), *((p, p) for p in padding)))
+    windows = sliding_window_view(x, (np.array(w.shape[2:]) - 1) * dilation + 1, (2, 3))
+    windows = windows[:, :, :: stride[0], :: stride[1], :: dilation[0], :: dilation[1]]
+    pairs = zip(np.split(windows, groups, 1), np.split(w.astype(float), groups), strict=True)
+    return np.concatenate([np.einsum("nchwrs,kcrs->nkhw", *pair, optimize=True) for pair in pairs], 1)
+
+
+def stored_last(x):
+    return x.transpose(0, 2, 3, 1).copy().transpose(0, 3, 1, 2)
+
+
+CASES = [
+    (cb.f16, (2, 16, 9, 7), (24, 16, 3, 3), {"padding": 1}),
+    (cb.bf16, (1, 3, 15, 17), (10, 3, 5, 3), {"stride": (2, 3), "padding": (3, 0), "dilation": (1, 2)}),
+    (cb.f32, (2, 12, 6, 6), (18, 4, 2, 3), {"groups": 3, "padding": 1}),
+    (cb.f16, (2, 20, 5, 7), (9, 20, 1, 1), {}),
+    (cb.i8, (1, 16, 8, 8), (16, 16, 3, 3), {"stride": 2}),
+    (cb.bf16, (2, 8, 11, 9), (8, 1, 3, 3), {"groups": 8, "padding": 1}),
+    (cb.f32, (1, 3, 12, 13), (6, 1, 5, 4), {"groups": 3, "stride": 2, "padding": 2, "dilation": (2, 1)}),
+]
+
+
+@pytest.mark.parametrize("arrange", [np.asarray, stored_last], ids=["planar", "last"])
+@pytest.mark.parametrize(("type", "pictures", "filters", "options"), CASES, ids=str)
+def test_windows_groups_and_orders(call, type, pictures, filters, options, arrange):
+    x, w = arrange(numbers(type, *pictures)), arrange(numbers(type, *filters))
+    found = call(ops.conv2d, x, w, **options)
+    assert found.dtype == (type if type.is_float else cb.i32).dtype
+    assert np.array_equal(found, reference(x, w, **options).astype(found.dtype))
+    assert call.device != "cpu" or found.strides == arrange(found).strides
+
+
+@pytest.mark.parametrize(("groups", "size", "is_last"), [(1, 3, True), (2, 3, False), (8, 3, True), (1, 1, False)])
+def test_a_bias_and_an_epilogue(call, groups, size, is_last):
+    x, w, bias = numbers(cb.f16, 2, 8, 6, 7), numbers(cb.f16, 8, 8 // groups, size, size), numbers(cb.f32, 8)
+    expected = np.maximum(reference(x, w, padding=size // 2, groups=groups) + bias[:, None, None], 0) + x
+    x, w, expected = (each.transpose(0, 2, 3, 1).copy() if is_last else each for each in (x, w, expected))
+    options = {"padding": "same", "groups": groups, "channels_last": is_last}
+    call(ops.conv2d, x, w, bias, **options, epilogue=lambda y, old: max(y, 0) + old, extras=x, out=x)
+    assert np.array_equal(x, expected)
+
+
+@pytest.mark.parametrize(
+    ("filters", "options", "message"),
+    [
+        ((4, 5, 3, 3), {}, r"\(1, 6, 5, 5\).*\(4, 5, 3, 3\).*1 groups"),
+        ((4, 2, 3, 3), {"groups": 3}, "3 groups"),
+        ((4, 6, 3, 3), {"dilation": 3}, "larger than the pictures"),
+        ((4, 6, 3, 3), {"stride": 0}, "`stride`"),
+        ((4, 6, 2, 2), {"padding": "same"}, "`padding`"),
+        ((4, 6, 3), {}, "four axes"),
+    ],
+)
+def test_mismatches_show_both_sides(filters, options, message):
+    with pytest.raises(ValueError, match=message):
+        ops.conv2d(np.ones((1, 6, 5, 5)), np.ones(filters), **options)
+
+
+LARGE = [
+    (cb.bf16, (5, 72, 29, 31), (136, 72, 3, 3), {"padding": 1}),
+    (cb.f16, (4, 128, 30, 30), (128, 32, 3, 2), {"groups": 4, "stride": 2, "padding": (0, 2), "dilation": 2}),
+    (cb.f32, (6, 48, 28, 28), (200, 48, 3, 3), {"padding": 1}),
+    (cb.f16, (3, 3, 100, 100), (64, 3, 7, 7), {"stride": 2, "padding": 3}),
+]
+
+
+@on_cuda
+@pytest.mark.parametrize(("type", "pictures", "filters", "options"), LARGE, ids=str)
+def test_large_sizes(call, type, pictures, filters, options):
+    x, w = stored_last(numbers(type, *pictures)), numbers(type, *filters)
+    assert np.array_equal(call(ops.conv2d, x, w, **options), reference(x, w, **options).astype(type.dtype))
