@@ -7,6 +7,7 @@ kernel has to move, at the speed of a large copy in the same run. The targets ar
 import importlib
 import statistics
 import sys
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ DEVICE = "cuda"
 LENGTH, SIDE, BODIES = 1 << 27, 8192, 65536
 FLUSH_BYTES = 256 << 20
 BUDGET = 50_000  # µs of launches for each figure
+REST = 0.05  # seconds, so that no figure starts with clocks that the work before it has lowered
 LEAST_REPEATS, MOST_REPEATS = 3, 100
 TOOLS = ("gpu_cubelet", "gpu_numba")
 
@@ -119,7 +121,9 @@ def microseconds(launch: Callable[[], object]) -> float:
         torch.cuda.synchronize()
         return [1e3 * start.elapsed_time(end) for start, end in events]
 
-    [estimate] = times(1)
+    torch.cuda.synchronize()
+    time.sleep(REST)
+    [_, estimate] = times(2)
     return statistics.median(times(min(max(LEAST_REPEATS, int(BUDGET / estimate)), MOST_REPEATS)))
 
 

@@ -1,8 +1,8 @@
 """Time `cb.ops` on torch tensors beside its peers, and check its results.
 
-On a GPU the peers are torch, torch.compile or Triton, and CuPy, and a time is the median between two events, with the L2 cache
-flushed. On the CPU they are torch and NumPy, and a time is the least of several. The floor is the inputs' and results'
-bytes at the speed of a large copy in the same run.
+On a GPU the peers are torch, torch.compile or Triton, and CuPy, and a time is the median between two events, with
+the L2 cache flushed. On the CPU they are torch and NumPy, and a time is the least of several. The floor is the inputs'
+and results' bytes at the speed of a large copy in the same run.
 """
 
 import argparse

@@ -38,6 +38,16 @@ INSTRUCTIONS = {
     "Atomic add of four `f32`": "atomic add f32 x4",
     "Atomic max of `f32`": "atomic max f32",
 }
+# Each with the feature that says a chip has it.
+ENGINES = {
+    "`ldmatrix`": "load_matrices",
+    "`stmatrix`": "store_matrices",
+    "`copy_async`": "copy_async",
+    "Barriers": "barriers",
+    "Tensor maps": "tensor_maps",
+    "`group_mma`": "group_mma",
+}
+MATRIX_TYPES = cb.f16, cb.bf16, cb.tf32, cb.f32, cb.f64, cb.i8, cb.f8e4m3, cb.f4e2m1
 
 
 def target_named(name: str) -> Target:
@@ -63,6 +73,11 @@ def table() -> str:
         rows[f'`"{name}"`: {meaning}'] = ["yes" if name in target.features else "**no**" for target in targets]
     for title, key in INSTRUCTIONS.items():
         rows[title] = ["native" if has(target, key) else "polyfill" for target in targets]
+    for type in MATRIX_TYPES:
+        found = [target.family != "cpu" and any(each.a.dtype is type for each in target.matrices) for target in targets]
+        rows[f"Matrices of `{type}`"] = ["native" if each else "polyfill" for each in found]
+    for title, name in ENGINES.items():
+        rows[f'{title}: `"{name}"`'] = ["native" if name in target.features else "polyfill" for target in targets]
     return "".join(f"| {' | '.join([title, *cells])} |\n" for title, cells in rows.items())
 
 

@@ -53,7 +53,11 @@ class Inputs:
     def extent(self, least: int, most: int) -> int:
         """Between these powers of two. It is one of them, a multiple of 8, or any number."""
         exact = 2 ** self.rng.uniform(least, most)
-        return int(self.choose([2 ** round(math.log2(exact)), math.ceil(exact / 8) * 8 if exact > 8 else round(exact), round(exact)]))
+        return int(
+            self.choose(
+                [2 ** round(math.log2(exact)), math.ceil(exact / 8) * 8 if exact > 8 else round(exact), round(exact)]
+            )
+        )
 
     def any_shape(self, types: Sequence[torch.dtype] = FLOATS) -> torch.Tensor:
         """Of one to four axes, some of round extents, and now and then permuted."""

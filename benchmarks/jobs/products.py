@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+import cubelet as cb
 from cubelet import ops
 
 from . import Inputs, Job, as_accurate
@@ -25,7 +26,8 @@ def product(a: torch.Tensor, b: torch.Tensor, target: float | None = None) -> Jo
     order = "".join("n" if x.stride(-1) == 1 else "t" for x in (a, b))
     name = f"matmul {str(a.dtype)[6:]} {'x'.join(map(str, (*a.shape[:-1], b.shape[-1], a.shape[-1])))} {order}"
     triton = with_triton if a.ndim == 2 and a.dtype == BF16 else None
-    return Job(name, (a, b), ops.matmul, torch.matmul, lambda a, b: a @ b, target, is_right=as_accurate(torch.matmul), triton=triton)
+    check = as_accurate(torch.matmul)
+    return Job(name, (a, b), ops.matmul, torch.matmul, operator.matmul, target, is_right=check, triton=triton)
 
 
 def silu_times(gate: float, up: float) -> float:
@@ -36,8 +38,12 @@ def swiglu(x: torch.Tensor, gate: torch.Tensor, up: torch.Tensor) -> torch.Tenso
     return torch.nn.functional.silu(x @ gate) * (x @ up)
 
 
+def our_swiglu(x: Any, gate: Any, up: Any) -> Any:
+    return ops.matmul(x, (gate, up), epilogue=silu_times)
+
+
 def distance(dot: float, norm: float) -> float:
-    return norm - 2 * dot
+    return float(cb.fma(-2, dot, norm))
 
 
 def square(x: float) -> float:
@@ -53,6 +59,10 @@ def distances(points: torch.Tensor, centres: torch.Tensor) -> torch.Tensor:
     return (centres * centres).sum(1) - 2 * (points @ centres.T)
 
 
+def nearest(points: torch.Tensor, centres: torch.Tensor) -> torch.Tensor:
+    return distances(points, centres).argmin(1)
+
+
 def is_nearest(found: torch.Tensor, points: torch.Tensor, centres: torch.Tensor) -> bool:
     exact = distances(points[::64].double(), centres.double())
     return bool((exact.gather(1, found[::64, None])[:, 0] - exact.amin(1)).max() < 1e-3)
@@ -60,6 +70,10 @@ def is_nearest(found: torch.Tensor, points: torch.Tensor, centres: torch.Tensor)
 
 def scaled(a: torch.Tensor, b: torch.Tensor, one: torch.Tensor) -> torch.Tensor:
     return a @ b if a.dtype == torch.float64 else torch._scaled_mm(a, b, one, one, out_dtype=BF16)
+
+
+def our_scaled(a: Any, b: Any, one: Any) -> Any:
+    return ops.matmul(a, b, scale_a=one, scale_b=one, dtype=BF16)
 
 
 def table(inputs: Inputs) -> Iterator[Job]:
@@ -74,23 +88,26 @@ def table(inputs: Inputs) -> Iterator[Job]:
     yield product(inputs(4096, 4096), inputs(4096, 4096), 1300)
     yield product(normal(16384, 32, 32), normal(16384, 32, 32), 40)
     a, b = (normal(8192, 8192).to(torch.float8_e4m3fn) for _ in range(2))
-    forms = lambda a, b, one: ops.matmul(a, b, scale_a=one, scale_b=one, dtype=BF16), scaled
-    yield Job("matmul fp8 8192x8192x8192", (a, b.T, torch.ones((), device="cuda")), *forms, None, 745, is_right=as_accurate(scaled))
-    given = normal(8192, 1024), normal(4096, 1024).T, normal(4096, 1024).T
-    forms = lambda x, gate, up: ops.matmul(x, (gate, up), epilogue=silu_times), swiglu
-    yield Job("SwiGLU 8192x4096x1024", given, *forms, None, 205, is_right=as_accurate(swiglu), compiles=True)
-    given, forms = (normal(1 << 20, 64), normal(1024, 64)), (our_nearest, lambda *both: distances(*both).argmin(1))
-    yield Job("nearest centre 1048576x1024x64", given, *forms, None, 350, is_right=is_nearest, compiles=True)
+    given = a, b.T, torch.ones((), device="cuda")
+    yield Job("matmul fp8 8192x8192x8192", given, our_scaled, scaled, None, 745, is_right=as_accurate(scaled))
+    given, check = (normal(8192, 1024), normal(4096, 1024).T, normal(4096, 1024).T), as_accurate(swiglu)
+    yield Job("SwiGLU 8192x4096x1024", given, our_swiglu, swiglu, None, 205, is_right=check, compiles=True)
+    both = normal(1 << 20, 64), normal(1024, 64)
+    yield Job("nearest centre 2^20x1024x64", both, our_nearest, nearest, None, 350, is_right=is_nearest, compiles=True)
 
 
 def draw(inputs: Inputs) -> Job:
-    batch = inputs.choose([(), (), (), (inputs.extent(1, 9),)])
-    most = 38 if inputs.device == "cuda" else 30
-    while not most - 13 < math.log2(math.prod(batch) * math.prod(sizes := [inputs.extent(0, 14) for _ in range(3)])) < most:
-        pass
-    (m, n, k), type = sizes, inputs.choose([BF16, BF16, torch.float16, torch.float32] if inputs.device == "cuda" else [torch.float32])
-    a, b = (inputs(*batch, *shape[::-1], dtype=type).mT if inputs.rng.random() < odds else inputs(*batch, *shape, dtype=type) for shape, odds in (((m, k), 0.2), ((k, n), 0.5)))
-    return product(a, b)
+    batch, is_large = inputs.choose([(), (), (), (inputs.extent(1, 9),)]), inputs.device == "cuda"
+    most, sizes = 2 ** (38 if is_large else 30), [1, 1, 1]
+    while not most / 2**13 < math.prod([*batch, *sizes]) < most * min(1, min(sizes) / 2**10):
+        sizes = [inputs.extent(0, 14) for _ in range(3)]
+    (m, n, k), type = sizes, inputs.choose([BF16, BF16, torch.float16, torch.float32] if is_large else [torch.float32])
+
+    def operand(rows: int, columns: int, odds: float) -> torch.Tensor:
+        is_turned = inputs.rng.random() < odds
+        return inputs(*batch, columns, rows, dtype=type).mT if is_turned else inputs(*batch, rows, columns, dtype=type)
+
+    return product(operand(m, k, 0.2), operand(k, n, 0.5))
 
 
 def small(inputs: Inputs) -> Iterator[Job]:

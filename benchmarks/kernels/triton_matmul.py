@@ -15,7 +15,9 @@ TILES = [(128, 256, 64, 8, 3), (128, 128, 64, 8, 4), (64, 128, 64, 4, 4), (16, 1
 )
 @triton.jit
 def _matmul(a, b, out, m, n, k, a_row, a_k, b_k, b_column, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr):
-    down, across = tl.swizzle2d(tl.program_id(0) // tl.cdiv(n, N), tl.program_id(0) % tl.cdiv(n, N), tl.cdiv(m, M), tl.cdiv(n, N), 8)
+    down, across = tl.swizzle2d(
+        tl.program_id(0) // tl.cdiv(n, N), tl.program_id(0) % tl.cdiv(n, N), tl.cdiv(m, M), tl.cdiv(n, N), 8
+    )
     rows, columns = (down * M + tl.arange(0, M))[:, None], (across * N + tl.arange(0, N))[None, :]
     total = tl.zeros((M, N), tl.float32)
     for start in range(0, k, K):
@@ -29,5 +31,7 @@ def _matmul(a, b, out, m, n, k, a_row, a_k, b_k, b_column, M: tl.constexpr, N: t
 def matmul(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     (m, k), n = a.shape, b.shape[1]
     out = a.new_empty(m, n)
-    _matmul[lambda tile: (triton.cdiv(m, tile["M"]) * triton.cdiv(n, tile["N"]),)](a, b, out, m, n, k, *a.stride(), *b.stride())
+    _matmul[lambda tile: (triton.cdiv(m, tile["M"]) * triton.cdiv(n, tile["N"]),)](
+        a, b, out, m, n, k, *a.stride(), *b.stride()
+    )
     return out

@@ -174,3 +174,15 @@ def test_a_fault_in_one_cube_of_a_cluster_leaves_the_device_usable(run):
 def test_bad_clusters_are_refused(cubes, size, message):
     with pytest.raises(ValueError, match=message):
         cb.grid(cubes, 32, cluster=size)
+
+
+def test_the_cpu_reports_more_bytes_than_were_expected():
+    @cb.kernel
+    def kernel(x):
+        barrier = cb.barrier(1)
+        barrier.arrive(expect=32)
+        cb.tensor_map(x).load(cb.shared(16, cb.f32), 0, barrier)
+        barrier.wait_parity(0)
+
+    with pytest.raises(RuntimeError, match="more arrivals or bytes"):
+        kernel[cb.grid(1, 1)](np.zeros(16, np.float32))

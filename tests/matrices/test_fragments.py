@@ -201,6 +201,20 @@ def test_matrices_move_by_rows_that_the_lanes_give(run, count, transposed):
     assert np.array_equal(out[: 8 * count], x[::-1][: 8 * count])
 
 
+def test_a_sum_may_start_in_another_type_and_use_a_larger_shape(run):
+    @cb.kernel
+    def kernel(x, out, steps):
+        mma = cb.mma(cb.f16, shape=(16, 16, 16))
+        total = mma.c.astype(cb.f16).load(x)
+        for _ in range(steps):
+            total = mma(mma.a.load(x), mma.b(1), total)
+        total.store(out)
+
+    x = small_numbers((16, 16), cb.f16)
+    run(kernel[one_plane(run)], x, out := np.zeros((16, 16), np.float32), 2)
+    assert np.array_equal(out, x + 2 * x.sum(1, keepdims=True))
+
+
 def test_a_fragment_that_does_not_fit_is_a_fault(run):
     @cb.kernel
     def kernel(x):
@@ -220,6 +234,10 @@ def test_a_fragment_that_does_not_fit_is_a_fault(run):
         (lambda mma, x: mma.c(0)[:, 2:6], "not made of whole items"),
         (lambda mma, x: mma.c(0) + mma.a(0), "does not broadcast"),
         (lambda mma, x: mma.a.load(x[0]), "2 axes"),
+        (lambda mma, x: np.exp(mma.c(0)), "use its `map`"),
+        (lambda mma, x: cb.mma(cb.f16, accumulator=cb.i32), "cannot be summed"),
+        (lambda mma, x: cb.barrier(1).wait(0), "wait_parity"),
+        (lambda mma, x: cb.tensor_map(x).load(cb.shared((8, 8), cb.bf16), (0, 0), cb.barrier(1)), "does not suit"),
         (lambda mma, x: cb.shared((7, 64), cb.f16, swizzle=True), "cannot be swizzled"),
     ],
 )

@@ -17,7 +17,7 @@ def copy_out(tile, out):
         out[k // tile.shape[1], k % tile.shape[1]] = tile[k // tile.shape[1], k % tile.shape[1]]
 
 
-BOXES = [(cb.f16, (16, 128), True), (cb.u8, (8, 96), True), (cb.f32, (24, 16), True), (cb.f32, (5, 12), False)]
+BOXES = [(cb.f16, (16, 128), True), (cb.u8, (8, 96), True), (cb.f32, (24, 16), True), (cb.f32, (5, 20), False)]
 
 
 @pytest.mark.parametrize(("type", "shape", "swizzle"), [*BOXES, (cb.u8, (320, 32), True)], ids=str)
@@ -37,11 +37,11 @@ def test_boxes_load_with_zeros_outside_and_store_only_what_is_inside(run, type, 
             cb.tensor_map(out).store(tile, (2, 16))
 
     x, seen, out = numbers((2, 12, 48), type), np.ones(shape, type.dtype), np.ones((8, 48), type.dtype)
-    run(kernel[cb.grid(1, 64)], x[:, :, :43], seen, out[:7, :27], -3, 32)
+    run(kernel[cb.grid(1, 64)], x[:, :, :43], seen, out[:7, :32], -3, 32)
     expected = np.pad(x[1, :, :43], ((3, 400), (0, 400)))[: shape[0], 32 : 32 + shape[1]]
     assert np.array_equal(seen, expected)
     expected[0, :4], stored = 101, np.ones_like(out)
-    stored[2:7, 16:27] = expected[:5, :11]
+    stored[2:7, 16:32] = expected[:5, :16]
     assert np.array_equal(out, stored)
 
 
@@ -51,10 +51,10 @@ def test_a_long_row_is_copied_in_parts(run):
         tile, barrier = cb.shared(640, cb.f32), cb.barrier(1)
         if unit.pos == 0:
             barrier.expect(4 * 640)
-            cb.tensor_map(x).load(tile, 640 * cube.pos, barrier)
+            cb.tensor_map(x).load(tile, 640 * cube.pos, barrier, once=True)
             barrier.wait(barrier.arrive())
             cb.tensor_map(out).store(tile, 640 * cube.pos)
-            cb.wait_stores()
+            cb.wait_stores(landed=True)
 
     run(kernel[cb.grid(2, 32)], x := numbers(1000, cb.f32), out := np.zeros(1000, np.float32))
     assert np.array_equal(out, x)
@@ -186,3 +186,34 @@ def test_groups_trade_registers(run):
         source = kernel[cb.grid(1, 384)].compile("cuda:sm_90a", out).source
         assert "setmaxnreg.dec" in source
         assert "setmaxnreg.inc" in source
+
+
+@pytest.mark.parametrize(("counts", "message"), [((232,), "no group gives up"), ((40, 96), "only once")])
+def test_registers_that_could_never_come_are_refused(counts, message):
+    @cb.kernel
+    def kernel():
+        for count in counts:
+            cb.set_registers(count)
+
+    with pytest.raises(cb.CompileError, match=message):
+        kernel[cb.grid(1, 384)]()
+
+
+def test_a_fault_among_groups_ends_the_launch(run):
+    if run.lanes != 32:
+        pytest.skip("this needs planes of 32")
+
+    @cb.kernel
+    def kernel(x, steps):
+        tile, total = filled(x, (64, 16), False), cb.mma(cb.f16, shape=(16, 8, 16)).c(0)
+        cube.sync()
+        for step in range(steps):
+            total = cb.group_mma(tile, tile[:8].T, total)
+            assert unit.pos != 37 + 100 * step
+            cb.group_wait(pending=1)
+        cb.group_wait(total).store(x[16 * plane.pos :])
+
+    with pytest.raises(AssertionError):
+        run(kernel[cb.grid(1, 128)], np.ones((64, 16), np.float16), 5)
+    if run.device == "cpu":
+        assert "cb_fault(" not in kernel[cb.grid(1, 128)].compile("cuda:sm_90a", np.ones((64, 16), "f2"), 5).source

@@ -70,7 +70,9 @@ def test_a_function_of_the_scores(call):
 
     (q, k, v), slopes = inputs(cb.f16, 2, 2, 1, 21, 37, 16), np.float32([0.1, 0.3])[:, None, None]
     batch, head, query, key = np.indices((2, 2, 21, 37))
-    expected = reference(q, k, v, True, -0.5, lambda s: 3 * np.tanh(s / 3) - slopes * abs(query - key) + batch * head * (key % 2))
+    expected = reference(
+        q, k, v, True, -0.5, lambda s: 3 * np.tanh(s / 3) - slopes * abs(query - key) + batch * head * (key % 2)
+    )
     assert_close(call(ops.attention, q, k, v, True, scale=-0.5, score=capped_with_slopes, extras=slopes), expected)
 
 
@@ -110,7 +112,11 @@ def test_hoppers_kernel_runs_on_the_cpu(as_hopper):
 
 
 LARGE = [((2, 40, 8, 700, 700, 128), True), ((3, 24, 24, 500, 1100, 64), False), ((1, 70, 70, 300, 300, 256), True)]
-LARGE += [((2, 36, 36, 333, 555, 80), "end"), ((2, 16, 2, 2, 9000, 128), "end"), ((1, 2, 2, 1000, 3000, 192, 128), False)]
+LARGE += [
+    ((2, 36, 36, 333, 555, 80), "end"),
+    ((2, 16, 2, 2, 9000, 128), "end"),
+    ((1, 2, 2, 1000, 3000, 192, 128), False),
+]
 
 
 @on_cuda

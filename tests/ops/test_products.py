@@ -53,7 +53,13 @@ def test_bools_give_whether_any_pair_is_true(call):
 
 
 SHAPES = [((300,), (300,)), ((70,), (2, 70, 33)), ((3, 20, 70), (70,)), ((2, 1, 17, 24), (3, 24, 18))]
-SHAPES += [((5, 9, 40), (40, 24)), ((50, 3, 4), (50, 4, 2)), ((20, 3000), (3000, 24)), ((4, 0), (0, 90)), ((0, 5), (5, 9))]
+SHAPES += [
+    ((5, 9, 40), (40, 24)),
+    ((50, 3, 4), (50, 4, 2)),
+    ((20, 3000), (3000, 24)),
+    ((4, 0), (0, 90)),
+    ((0, 5), (5, 9)),
+]
 
 
 @pytest.mark.parametrize(("left", "right"), SHAPES, ids=str)
@@ -97,7 +103,9 @@ def test_epilogues_with_extras_and_of_two_products(call, depth):
     found = call(ops.matmul, a, b, epilogue=lambda x, bias, old: max(x + bias, 0) + old, extras=(bias, residual))
     assert found.dtype == np.float16
     assert_close(found, np.maximum(exact(a, b) + bias, 0) + residual)
-    assert_close(call(ops.matmul, a, (b, c), epilogue=silu_times), exact(a, b) / (1 + np.exp(-exact(a, b))) * exact(a, c))
+    assert_close(
+        call(ops.matmul, a, (b, c), epilogue=silu_times), exact(a, b) / (1 + np.exp(-exact(a, b))) * exact(a, c)
+    )
 
 
 def test_functions_on_the_inputs_never_see_padding(call):
@@ -124,12 +132,19 @@ def test_rows_reduce(call, name, rows):
 
 
 def test_scales_of_rows_and_columns(call):
-    a, b, rows, columns = numbers(cb.f8e4m3, 30, 64), numbers(cb.f8e4m3, 24, 64), numbers(cb.f32, 30, 1), numbers(cb.f32, 24)
+    a, b, rows, columns = (
+        numbers(cb.f8e4m3, 30, 64),
+        numbers(cb.f8e4m3, 24, 64),
+        numbers(cb.f32, 30, 1),
+        numbers(cb.f32, 24),
+    )
     found = call(ops.matmul, a, b.T, scale_a=rows, scale_b=columns, dtype=cb.bf16)
     assert_close(found, exact(a, b.T) * rows * columns)
 
 
-@pytest.mark.parametrize(("format", "depth", "block"), [("int4", 96, 32), ("int4", 45, None), ("int8", 70, 16), ("fp4", 64, 16)])
+@pytest.mark.parametrize(
+    ("format", "depth", "block"), [("int4", 96, 32), ("int4", 45, None), ("int8", 70, 16), ("fp4", 64, 16)]
+)
 def test_quantised_weights(call, format, depth, block):
     x, (codes, scales) = numbers(cb.f16, 5, depth), ops.quantise(numbers(cb.f32, 40, depth), format, block)
     weights = ops.dequantise(codes, scales, format, block, length=depth, dtype=cb.f16 if block else cb.f32)
@@ -169,6 +184,12 @@ def test_large_products(call, type, m, n, k, order):
     a = numbers(type, m, k) if order[0] == "n" else numbers(type, k, m).T
     b = numbers(type, k, n, seed=1) if order[1] == "n" else numbers(type, n, k, seed=1).T
     assert_close(call(ops.matmul, a, b), exact(a, b))
+
+
+@on_cuda
+def test_a_large_result_with_misaligned_rows(call):
+    a, b, bias = numbers(cb.f16, 4100, 16), numbers(cb.f16, 8196, 16), numbers(cb.f32, 8196)
+    assert_close(call(ops.matmul, a, b.T, epilogue=lambda x, bias: x + bias, extras=bias), exact(a, b.T) + bias)
 
 
 @on_cuda

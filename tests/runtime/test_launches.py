@@ -48,7 +48,6 @@ def test_an_extent_that_can_change_is_read_each_time():
         (lambda x: cb.over((2, 3), 4), TypeError, "must be integers"),
         (lambda x: cb.over(2**40, 2**40), ValueError, "limit"),
         (lambda x: cb.grid(1, 0), ValueError, "`units` must be at least 1"),
-        (lambda x: cb.grid(2, 32, cluster=2), NotImplementedError, "no clusters"),
         (lambda x: cb.grid(1.5, 32), TypeError, "`cubes` must be integers"),
         (lambda x: cb.grid((1, 1, 1, 1), 32), ValueError, "`cubes` must be from 1 to 3 numbers"),
         (lambda x: count[cb.grid(1, (33, 32))](x), ValueError, "1056 units is past the limit of 1024"),

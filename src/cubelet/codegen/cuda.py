@@ -37,7 +37,7 @@ template <class... Words> __device__ inline void cb_record(volatile u64* faults,
   __threadfence_system();
   *record = launch;
 }""",
-    "cb_fault": "template <class... Words> __device__ __noinline__ void cb_fault(Words... words) { cb_record(words...); }",
+    "cb_fault": "template <class... Words> __device__ __noinline__ void cb_fault(Words... all) { cb_record(all...); }",
 }
 
 _SPELLINGS = {
@@ -81,6 +81,7 @@ _SPELLINGS = {
     "plane_sync": "__syncwarp({0})",
     "sync": "__syncthreads()",
     "sync cluster": 'asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory")',
+    "sync arrival": 'asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory")',
     "cluster": "__cluster_dims__({0}, {1}, {2}) ",
     "remote": "cb_remote({0}, {1} * {scale}, {bits})",
     "descriptor": "const __grid_constant__ cb_tensor_map",
@@ -105,6 +106,7 @@ _SPELLINGS = {
     },
     "check": "cb_fault(cb_faults, cb_launch, {words})",
     "check in place": "cb_record(cb_faults, cb_launch, {words})",
+    "settle groups": 'asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory")',
     "poll": "cb_faults[2 + cb_launch % 64] == cb_launch",
     "prefetch": 'asm volatile("prefetch.global.L2 [%0];" :: "l"({0}))',
     "assume": "__builtin_assume({0})",
@@ -135,6 +137,9 @@ class _Table:
         self.atomics()
         if "early_start" in features:
             self.spellings["await"] = 'asm volatile("griddepcontrol.wait;" ::: "memory")'
+        if "elect" in features:
+            self.function("cb_elect", "{ .reg .pred p; elect.sync _|p, %1; selp.u32 %0, 1, 0, p; }", "u32", ["u32"])
+            self.spellings["elect"] = "cb_elect({0})"
 
     def function(self, name: str, ptx: str, result: str, operands: Sequence[str]) -> None:
         """`ptx` is a mnemonic, or else whole text, in which the result is `%0`."""
@@ -143,7 +148,7 @@ class _Table:
         params = ", ".join(f"{type} a{k}" for k, type in enumerate(operands))
         inputs = ", ".join(f'"{_REGISTERS[type]}"(a{k})' for k, type in enumerate(operands))
         output = result and f'"={_REGISTERS[result]}"(r)'
-        volatile, memory = (" volatile", ' : "memory"') if "void*" in operands else ("", "")
+        volatile, memory = (" volatile", ' : "memory"') if "void*" in operands or ".sync" in ptx else ("", "")
         body = f'asm{volatile}("{text}" : {output} : {inputs}{memory});'
         body = f"{result} r; {body} return r;" if result else body
         self.helpers[name] = f"__device__ inline {result or 'void'} {name}({params}) {{ {body} }}"
@@ -185,6 +190,7 @@ class _Table:
 
     def arithmetic(self) -> None:
         self.instruction("estimate reciprocal", "rcp.approx.ftz.f32", "float", "float")
+        self.instruction("estimate quotient", "div.full.f32", "float", "float", "float")
         self.instruction("estimate rsqrt", "rsqrt.approx.ftz.f32", "float", "float")
         for code in ("add", "sub"):
             self.instruction(f"saturating_{code} i32", f"{code}.sat.s32", "int", "int", "int")

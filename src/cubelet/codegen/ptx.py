@@ -52,21 +52,33 @@ def _matrices(verb: str, count: int, transposed: bool) -> str:
     return f"{verb}matrix.sync.aligned.m8n8.x{count}{'.trans' * transposed}.shared.b16"
 
 
-def _load_box(_: Names, args: Names, rank: int, taps: int) -> str:
-    (descriptor, tile, _, barrier), coordinates, offsets, mask = (
-        args[:4],
-        args[4:][:rank],
-        args[4 + rank :][:taps],
-        args[4 + rank + taps :],
-    )
+def _load_box(_: Names, args: Names, rank: int, taps: int, once: bool) -> str:
+    descriptor, tile, _, barrier, *rest = args
+    coordinates, offsets, mask = rest[:rank], rest[rank : rank + taps], rest[rank + taps :]
     name = f"cp.async.bulk.tensor.{rank}d.shared::cluster.global{'.im2col' * bool(taps)}.mbarrier::complete_tx::bytes"
-    extras = "".join(f", {each}" for each in [_listed(offsets)] * bool(taps) + list(mask))
-    return f"{name}{'.multicast::cluster' * len(mask)} [{tile}], [{descriptor}, {_listed(coordinates)}], [{barrier}]{extras};"
+    name += ".multicast::cluster" * len(mask) + ".L2::cache_hint" * once
+    operands = (
+        f"[{tile}]",
+        f"[{descriptor}, {_listed(coordinates)}]",
+        f"[{barrier}]",
+        *[_listed(offsets)] * bool(taps),
+        *mask,
+    )
+    policy = "createpolicy.fractional.L2::evict_first.b64 policy;" * once
+    return f"{{ .reg .b64 policy; {policy} {name} {', '.join([*operands, *['policy'] * once])}; }}"
 
 
 def _store_box(_: Names, args: Names, is_im2col: bool) -> str:
     name = f"cp.async.bulk.tensor.{len(args) - 3}d.global.shared::cta{'.im2col_no_offs' * is_im2col}.bulk_group"
     return f"{name} [{args[0]}, {_listed(args[3:])}], [{args[1]}];"
+
+
+def _wait_stores(_: Names, __: Names, pending: int, landed: bool) -> str:
+    return (
+        f"cp.async.bulk.wait_group {pending}; fence.proxy.async;"
+        if landed
+        else f"cp.async.bulk.wait_group.read {pending};"
+    )
 
 
 def _arrive(scope: str, space: str, token: str, cell: str, *expected: str) -> str:
@@ -96,7 +108,7 @@ _TEXTS: dict[str, Callable[..., str]] = {
     "load box": _load_box,
     "store box": _store_box,
     "commit stores": lambda *_: "cp.async.bulk.commit_group;",
-    "wait stores": lambda _, __, pending: f"cp.async.bulk.wait_group.read {pending};",
+    "wait stores": _wait_stores,
     "prefetch map": lambda _, a: f"prefetch.tensormap [{a[0]}];",
     "fence engines": lambda _, __, is_global: f"fence.proxy.async{'' if is_global else '.shared::cta'};",
     "set up barrier": lambda _, a, arrivals: f"mbarrier.init.shared::cta.b64 [{a[0]}], {arrivals};",

@@ -26,6 +26,7 @@ from .context import MAX_CALL_DEPTH, Context, Frame, Refusal
 from .flow import Action, branch, each_option
 from .iteration import Consumer, Generator
 from .joins import DONT_CARE, Union
+from .journal import Attribute, Slot
 from .numbers import Runtime, convert, describe
 from .reads import is_record
 from .registry import HANDLERS
@@ -189,6 +190,8 @@ def _instantiate(ctx: Context, kind: Any, args: Sequence[Any], kwargs: dict[str,
     made = ctx.journal.adopt(ctx.native(object.__new__, kind))
     if is_users(initialise := kind.__init__):
         call(ctx, initialise, [made, *args], kwargs)
+        if source.is_ours(kind.__module__):
+            ctx.carried += [Slot(made, Attribute(name)) for name in getattr(kind, "carried", ())]
     elif is_record(made):
         _initialise_record(ctx, made, args, kwargs)
     else:
@@ -299,7 +302,7 @@ def _enter(ctx: Context, frame: Frame, node: source.Function, arguments: dict[st
                 consume(item)
             branch(ctx, negate(ctx, going()), lambda: statements.leave(ctx, None))
 
-        frame.consumer = on_yield
+        frame.consumer, frame.consumed_in = on_yield, (outer, outer.statement)
         evaluate_body(ctx, frame, node)
 
     return Generator(ctx, generate)

@@ -76,6 +76,7 @@ class Frame:
         self.loops: list[dict[str, Any]] = []
         self.statement: ast.stmt | None = None  # the innermost that is running
         self.consumer: Callable[[Any], None] | None = None  # of what a generator yields
+        self.consumed_in: tuple[Frame, ast.stmt | None] | None = None
 
     def mangled(self, name: str) -> str:
         """What Python makes of an attribute's name: in a class, `__x` is `_Class__x`."""
@@ -103,6 +104,7 @@ class Context:
         self.journal = Journal()
         self.tables: dict[tuple[str, bytes], Buffer] = {}  # constant memory, by its type and contents
         self.made: dict[Any, Any] = {}  # what instructions share: scratch memory and tensor maps
+        self.carried: list[Slot] = []  # attributes that our own classes expect loops to change, which saves a pass
         self.depth = 0
         self.steps = 0
         self.selections = 0  # times that a run-time index has picked from a Python sequence

@@ -193,6 +193,8 @@ def _all(ctx: Context, flag: Any) -> Any:
 
 @collective(plane.elect)
 def _elect(ctx: Context) -> Any:
+    if "elect" in ctx.target.features:  # so that the chip's compiler knows that one lane goes on
+        return number(ctx, ctx.b.emit("elect", [], [boolean]).result)
     lowest = ctx.b.op("trailing_zeros", ctx.b.emit("ballot", [TRUE], [u64]).result)
     return number(ctx, ctx.b.op("eq", as_index(ctx, integer(ctx, lowest)), _position(ctx, "plane.lane")))
 

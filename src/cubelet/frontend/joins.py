@@ -63,6 +63,8 @@ def _split(ctx: Context, value: Any) -> tuple[Any, Callable[[list[Any]], Any], S
 
         numbers = [integer(ctx, x) for x in value.layout]
         return (value.buffer, repr(value.dtype), value.scale, len(value.axes), value.is_remote), view, numbers
+    if isinstance(value, Fragment):  # two of different layouts stay alternatives
+        return (kind, value.layout), lambda parts: Fragment(value.layout, Vector(parts)), value.values
     if isinstance(value, Range):
         bounds = [integer(ctx, x) for x in (value.start, value.stop, value.step)]
         return kind, lambda parts: Range(ctx, *(as_index(ctx, part) for part in parts)), bounds

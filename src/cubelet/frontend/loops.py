@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import ast
 import enum
 import functools
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import Any
 
 from ..ir.nodes import FALSE, TRUE, Block, Value
 from ..ir.source import CompileError
 from ..ir.types import boolean, i64
-from .context import Context, Refusal, Unreachable
+from .context import Context, Frame, Refusal, Unreachable
 from .flow import Action, Path, assign_joined, branch
 from .joins import Snapshot, Union, alternatives, build, flatten, loosened, widen
 from .journal import UNBOUND, Attribute, Entangled, Slot
@@ -43,8 +44,13 @@ def _try_loop(ctx: Context, test: Action, body: Action, counter: Slot | None, hi
     # To start from what it assigned last time saves a pass, which in a nest would double the time at each level.
     assigned = _assigned_before(ctx)
     guesses = [Slot(variables, name) for name in sorted(assigned) if variables.get(name, UNBOUND) is not UNBOUND]
-    initial = {slot: entry.capture(slot.get()) for slot in ([counter] if counter else []) + guesses}
-    templates = {slot: loosened(ctx, tree) for slot, tree in initial.items()} if ctx.frame.in_library else initial
+    guesses += _assigned_by_consumers(ctx.frame)
+    declared = [slot for slot in ctx.carried if journal.predates(slot.owner, since)]
+    initial = {slot: entry.capture(slot.get()) for slot in ([counter] if counter else []) + guesses + declared}
+    templates = {
+        slot: loosened(ctx, tree) if ctx.frame.in_library or slot in declared else tree
+        for slot, tree in initial.items()
+    }
     templates = templates | ({counter: Number(ctx, Value(i64), weak=True)} if counter else {})
     growth = 0
     while growth < _MOST_GROWTH:
@@ -88,7 +94,8 @@ def _try_loop(ctx: Context, test: Action, body: Action, counter: Slot | None, hi
         _require_an_end(ctx, head, path.block)
     results = b.emit("while", starts, [value.type for value in starts], hint, [head, path.block]).results
     # From here on, it matters that a temporary may share a container with what is carried.
-    _assign_all(ctx, templates | {slot: widen(ctx, templates[slot], last[slot]) for slot in trees}, results)
+    templates |= {slot: widen(ctx, templates[slot], last[slot]) for slot in trees}
+    _assign_all(ctx, templates, results, kept=[slot for slot in declared if slot not in changed])
     return True
 
 
@@ -102,6 +109,14 @@ def _assigned_before(ctx: Context) -> set[str]:
     return ctx.assigned[statement]
 
 
+def _assigned_by_consumers(frame: Frame) -> list[Slot]:
+    """A loop in a generator also runs the body of the library's `for` that takes its items."""
+    if frame.consumed_in is None or not (outer := frame.consumed_in[0]).in_library:
+        return []
+    names = sorted(scope(frame.consumed_in[1]).names) if isinstance(frame.consumed_in[1], ast.For) else []
+    return [slot for name in names if (slot := Slot(outer.variables, name)).get() is not UNBOUND]
+
+
 def _after_iteration(path: Path, slots: list[Slot], since: int) -> dict[Slot, Any]:
     return dict(zip(slots, path.trees(slots, Snapshot(path.ctx, since, is_iteration=True)), strict=False))
 
@@ -110,10 +125,12 @@ def _flatten_all(ctx: Context, templates: dict[Slot, Any], trees: dict[Slot, Any
     return [value for slot, template in templates.items() for value in flatten(ctx, template, trees[slot])]
 
 
-def _assign_all(ctx: Context, templates: dict[Slot, Any], values: Iterable[Value]) -> None:
+def _assign_all(ctx: Context, templates: dict[Slot, Any], values: Iterable[Value], kept: Container[Slot] = ()) -> None:
     rest = iter(values)
     for slot, template in templates.items():
-        assign_joined(ctx, slot, build(ctx, template, rest))
+        value = build(ctx, template, rest)
+        if slot not in kept:
+            assign_joined(ctx, slot, value)
 
 
 def _is_temporary(ctx: Context, slot: Slot) -> bool:

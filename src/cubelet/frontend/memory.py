@@ -116,7 +116,7 @@ def divides(ctx: Context, n: int, value: Value) -> bool:
         return n == 1 or not int(formula(value)) % n
     if (python := assumptions.on_the_host(value)) is not None:
         return assumptions.decide(f"not {python} % {n}" if n & n - 1 else f"not {python} & {n - 1}")
-    op = value.source("add", "sub", "mul", "min", "max", "select")
+    op = value.source("add", "sub", "mul", "mod", "min", "max", "select")
     if op and op.code == "mul" and isinstance(op.args[1], Constant):
         return divides(ctx, n // math.gcd(n, op.args[1].value), op.args[0])
     return op is not None and (any if op.code == "mul" else all)(divides(ctx, n, arg) for arg in op.args[-2:])

@@ -11,6 +11,7 @@ from ..ir.builder import holds
 from ..ir.nodes import Constant, Param, Value
 from ..ir.source import CompileError
 from ..ir.types import DType, as_dtype, boolean, f32, f64, i64, u32, u64
+from ..lang.fragments import Fragment
 from ..lang.vectors import Vector, VectorType
 from .context import Context
 
@@ -133,7 +134,9 @@ def lift(ctx: Context, thing: Any) -> Any:
         return number(ctx, ctx.b.from_bits(type.to_bits(value), type) if type.is_small else ctx.b.constant(value, type))
     if isinstance(thing, Number | int | float):
         return thing
-    if isinstance(thing, Runtime | tuple | list | np.ndarray):
+    if isinstance(thing, Fragment):
+        fix = "use its `map` for a function, its `store` for a tensor, and `cb.mma` for a product"
+    elif isinstance(thing, Runtime | tuple | list | np.ndarray):
         fix = "index it down to one element, or loop over it"
     else:
         fix = "call it, with `(...)`" if callable(thing) else "use an int, a float or a bool"
@@ -143,7 +146,7 @@ def lift(ctx: Context, thing: Any) -> Any:
 def describe(thing: Any) -> str:
     if isinstance(thing, Number):
         return f"a value of type {thing.kind}"
-    if isinstance(thing, Runtime):
+    if isinstance(thing, Runtime | Fragment):
         return repr(thing)
     if isinstance(thing, Vector):
         return f"a vector of {len(thing)} lanes"

@@ -190,9 +190,9 @@ COMMUTATIVE = frozenset({"add", "mul", "and", "or", "xor", "eq", "ne", "min", "m
 PURE = frozenset(ROWS) | {"select", "cast", "bitcast", "position", "pack", "part", "pair"}
 
 # Operations among the active lanes of a plane:
-#   reduce(x) and scan(x), whose attribute is a row's name; ballot(flag); plane_sync();
+#   reduce(x) and scan(x), whose attribute is a row's name; ballot(flag); plane_sync(); elect();
 #   shuffle(x, lane), which gives the caller's own x if that lane is absent.
-PLANE = frozenset({"reduce", "scan", "ballot", "shuffle", "plane_sync"})
+PLANE = frozenset({"reduce", "scan", "ballot", "shuffle", "plane_sync", "elect"})
 
 # Operations that count even when their result is unused:
 #   store(offset, *values) and atomic(offset, *values), which like load(offset) have an `Access`;

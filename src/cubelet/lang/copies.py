@@ -84,10 +84,13 @@ class TensorMap:
     window: Window | None
 
     @intrinsic
-    def load(self, tile: Any, at: Any, barrier: Barrier, *, ranks: Any = None, tap: Any = None) -> None:
+    def load(
+        self, tile: Any, at: Any, barrier: Barrier, *, ranks: Any = None, tap: Any = None, once: bool = False
+    ) -> None:
         """Start filling the tile from the box whose corner is `at`, with zeros outside. The barrier counts its bytes.
 
-        `ranks` has a bit for each cube of the cluster whose tile and barrier get the same.
+        `ranks` has a bit for each cube of the cluster whose tile and barrier get the same. `once` is a hint that the
+        box is not worth keeping in the cache.
         """
 
     @intrinsic
@@ -108,5 +111,5 @@ def im2col_map(pictures: Any, window: Any, stride: Any = 1, padding: Any = 0, di
 
 
 @intrinsic
-def wait_stores(pending: int = 0) -> None:
-    """Wait until all but the unit's last `pending` stores through tensor maps have read their tiles."""
+def wait_stores(pending: int = 0, *, landed: bool = False) -> None:
+    """Wait until all but the unit's last `pending` stores through tensor maps have read their tiles, or `landed`."""

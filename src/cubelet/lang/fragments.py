@@ -75,7 +75,16 @@ class Fragment:
     def __rtruediv__(self, other: Any) -> Any:
         return self.map(lambda x, y: y / x, other)
 
-    __radd__, __rmul__ = __add__, __mul__
+    def __eq__(self, other: Any) -> Any:
+        return self.map(operator.eq, other)
+
+    def __ne__(self, other: Any) -> Any:
+        return self.map(operator.ne, other)
+
+    def __repr__(self) -> str:
+        return f"a fragment of {self.shape}"
+
+    __radd__, __rmul__, __hash__, __iter__ = __add__, __mul__, object.__hash__, None
 
 
 @intrinsic

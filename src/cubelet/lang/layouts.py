@@ -145,11 +145,12 @@ def _find(whole: Layout, wanted: Layout, corner: Cell) -> tuple[int, ...] | None
 class Mma:
     """A matrix instruction. `name` is its vendor's, or empty if it is only multiplications within each lane."""
 
-    __module__, __slots__ = "cubelet", ("a", "b", "c", "name", "scales", "shape")
+    __module__, __slots__ = "cubelet", ("a", "b", "c", "name", "part", "scales", "shape")
 
     def __init__(self, name: str, a: Layout, b: Layout, c: Layout, scales: tuple[Layout, ...] = ()) -> None:
         self.name, self.a, self.b, self.c = name, a, b, c
         self.scales = scales  # of `a` and `b`, with one for each block along k
+        self.part: Mma | None = None  # the instruction that it repeats, if it is not one itself
         self.shape = (*c.shape, a.shape[1])  # m, n, k
 
     def __repr__(self) -> str:

@@ -31,5 +31,5 @@ def set_up_barriers(program: Program, target: Target) -> None:
                 b.emit("instruction", [each], attr=Instruction("prefetch map"))
 
     b.branch(b.op("eq", b.position("unit.pos", program.cube_size), 0), set_up_all)
-    b.emit("sync", [], attr="cluster" if program.cluster_size > 1 else None)
+    b.emit("sync", [], attr=None if program.cluster_size == 1 else "arrival" if is_native else "cluster")
     program.body.ops[:0] = b.block.ops

@@ -31,10 +31,14 @@ class _Truncate(InformedRewriter):
         return self.assumptions.derive("divisor", python, (0, SMALL)) if is_small else None
 
     def rewrite(self, op: Op, args: list[Value]) -> Sequence[Value]:
-        if not _floors(op) or self.facts.interval(op.args[1])[0] < 0:
+        if op.code == "saturating_add" and op in self.facts.exact:  # which, once expanded, would hide a counter's sign
+            return [self.b.op("add", *args)]
+        if not _floors(op):
             return super().rewrite(op, args)
         b, x, (low, high) = self.b, args[0], self.facts.interval(op.args[0])
         divisor = self._from_the_host(op.args[1]) or args[1]
+        if divisor is args[1] and self.facts.interval(op.args[1])[0] < 0:
+            return super().rewrite(op, args)
         code = "div" if op.code == "floordiv" else "rem"
         if low >= 0:
             return [b.op(code, x, divisor)]

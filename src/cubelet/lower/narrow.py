@@ -20,10 +20,10 @@ _I32 = whole(i32)
 class _Narrow(InformedRewriter):
     """Makes both widths of each operation. Pruning then keeps the one that is used."""
 
-    def __init__(self, program: Program, wanted: Callable[[Value], bool]) -> None:
+    def __init__(self, program: Program, wanted: Callable[[Value], bool], has_mul_hi: bool) -> None:
         super().__init__(across_lanes=True)
         self.program = program
-        self.wanted = wanted
+        self.wanted, self.has_mul_hi = wanted, has_mul_hi
         joins = any(op.code == "if" and i64 in (value.type for value in op.results) for op in program.body.walk())
         self.everywhere = Facts(across_lanes=True).follow(program.body) if joins else self.facts
         self.lows: dict[Value, Value] = {}
@@ -66,6 +66,10 @@ class _Narrow(InformedRewriter):
                 return [self.widen(op.result, narrow)]
             if narrow:
                 self.lows[op.result] = narrow
+            if self.has_mul_hi and op.code in ("div", "rem") and isinstance(divisor := op.args[1], Param):
+                if min(self.facts.interval(arg)[0] for arg in op.args) >= 0:
+                    quotient = self._divide_wide(args[0], divisor)
+                    return [quotient if op.code == "div" else b.op("sub", args[0], b.op("mul", quotient, divisor))]
         if op.code in ("add", "sub", "mul", "neg") and op.result.type.kind == "i" and op in self.facts.exact:
             return [b.op(op.code, *args, attr=whole(op.result.type))]
         return super().rewrite(op, args)
@@ -103,6 +107,14 @@ class _Narrow(InformedRewriter):
         wide = b.op("mul", b.cast(b.cast(x, u32), u64), b.cast(inverse, u64))
         return b.cast(b.op("shr", wide, b.cast(derive(f"{divisor.name}_shift", shift, (31, 63), u32), u64)), i32)
 
+    def _divide_wide(self, x: Value, divisor: Param) -> Value:
+        """The same for 63 bits, where the hardware's way is a branch and a call."""
+        b, derive, name = self.b, self.program.assumptions.derive, divisor.name
+        shift = f"({divisor.formula} - 1).bit_length()"
+        python = f"(1 << 63 + {shift}) // max({divisor.formula}, 1) + 1 & {u64.max}"
+        high = b.op("mul_hi", b.op("shl", b.cast(x, u64), 1), derive(f"{name}_inverse", python, whole(u64), u64))
+        return b.cast(b.op("shr", high, b.cast(derive(f"{name}_shift", shift, (0, 63), u32), u64)), i64)
+
     def _control(self, op: Op, args: list[Value]) -> list[Value]:
         """Values that are joined or carried stay narrow if they always fit."""
         b = self.b
@@ -137,6 +149,6 @@ class _Narrow(InformedRewriter):
         )
 
 
-def narrow(program: Program, wanted: Callable[[Value], bool] = lambda _: True) -> None:
+def narrow(program: Program, wanted: Callable[[Value], bool] = lambda _: True, has_mul_hi: bool = False) -> None:
     """This comes last: it marks operations with promises that hold only where they now stand."""
-    program.body = prune(_Narrow(program, wanted).run(program.body))
+    program.body = prune(_Narrow(program, wanted, has_mul_hi).run(program.body))

@@ -11,7 +11,7 @@ from .features import check_features
 from .gpu.pipeline import lower_for_gpu
 from .limits import check_limits
 from .loops import hoist
-from .promises import check_read_only, drop_hints
+from .promises import check_read_only, check_registers, drop_hints
 
 
 def lower(program: Program, chip: Chip) -> list[Message]:
@@ -19,6 +19,7 @@ def lower(program: Program, chip: Chip) -> list[Message]:
     check_features(program, chip.target)
     check_limits(program, chip.target)
     check_read_only(program)
+    check_registers(program, chip)
     hoist(program, memory=False)
     remove_checks(program)
     drop_hints(program, chip)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..ir.nodes import Access
+from ..ir.nodes import Access, Block, Op
 from ..ir.program import Program
 from ..ir.rewrite import prune
 from ..ir.source import CompileError
@@ -15,6 +15,33 @@ def check_read_only(program: Program) -> None:
         writes = (op for op in program.body.walk() if isinstance(op.attr, Access) and op.code != "load")
         span = next(op.span for op in writes if op.attr.buffer is buffer and op.attr.update != "load")
         raise CompileError(f"`{buffer.name}` is written here, but it is read-only", "leave out `cb.read_only`", span)
+
+
+def check_registers(program: Program, chip: Chip) -> None:
+    """A unit sets its registers once, and some must give up those that others wait for."""
+
+    def calls(block: Block, is_looped: bool = False) -> list[Op]:
+        found: list[Op] = []
+        for op in block.ops:
+            inner = [call for each in op.blocks for call in calls(each, is_looped or op.code == "while")]
+            inner += [op] * (op.code == "instruction" and op.attr.name == "set registers")
+            if inner and (is_looped or (found and op.code != "if")):
+                raise CompileError(
+                    "a unit may call `set_registers` only once", "call it as its role begins", inner[0].span
+                )
+            found += inner
+        if "set_registers" not in chip.target.features:
+            block.ops = [op for op in block.ops if op not in found]
+        return found
+
+    if (
+        program.body.contains("instruction")
+        and (found := calls(program.body))
+        and all(op.attr.options[1] for op in found)
+    ):
+        raise CompileError(
+            "this waits for registers that no group gives up", "have another group set fewer", found[0].span
+        )
 
 
 def find_unaliased(program: Program) -> None:

@@ -19,9 +19,9 @@ from .sorting import argsort, sort, topk
 permute_dims = transpose
 
 __all__ = [
-    "all", "any", "argmax", "argmin", "argsort", "astype", "attention", "bincount", "compact", "conv2d",
-    "copy", "cube_reduce", "cube_scan",
-    "cube_sort", "cumprod", "cumsum", "dequantise", "histogram", "layer_norm", "log_softmax", "logsumexp", "map",
-    "matmul", "max", "mean", "min", "nonzero", "permute_dims", "plane_reduce", "plane_scan", "prod", "quantise", "random", "reduce",
-    "rms_norm", "scan", "scatter_add", "softmax", "sort", "std", "sum", "take", "topk", "transpose", "var",
+    "all", "any", "argmax", "argmin", "argsort", "astype", "attention", "bincount", "compact", "conv2d", "copy",
+    "cube_reduce", "cube_scan", "cube_sort", "cumprod", "cumsum", "dequantise", "histogram", "layer_norm",
+    "log_softmax", "logsumexp", "map", "matmul", "max", "mean", "min", "nonzero", "permute_dims", "plane_reduce",
+    "plane_scan", "prod", "quantise", "random", "reduce", "rms_norm", "scan", "scatter_add", "softmax", "sort", "std",
+    "sum", "take", "topk", "transpose", "var",
 ]  # fmt: skip

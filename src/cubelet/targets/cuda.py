@@ -25,6 +25,6 @@ def target(arch: str) -> Target:
     if capability < 90:
         features -= {"clusters"}
     elif match[2]:
-        features |= {"set_registers", *["group_mma"] * (capability == 90)}
+        features |= {"set_registers", *["group_mma", "elect"] * (capability == 90)}
     shared = 1024 * _SHARED.get(capability, 99)
     return Target("cuda", arch, shared, 256 << 10, (2**31 - 1, 65535, 65535), frozenset(features))

@@ -19,6 +19,19 @@ def ptx_type(type: DType) -> str:
     return type.name[2:] if type.is_small else _PTX_TYPES.get(type, type.name)
 
 
+def block_of(scale: DType | None) -> int:
+    """How many along k share a scale of this type."""
+    return 32 if scale is f8e8m0 else 16
+
+
+@functools.cache
+def repeated(mma: Mma, shape: tuple[int, int, int]) -> Mma:
+    m, n, k = shape
+    made = Mma(mma.name, mma.a.tiled(m, k), mma.b.tiled(k, n), mma.c.tiled(m, n))
+    made.part = mma
+    return made
+
+
 @functools.cache
 def _nvidia_layouts(m: int, k: int, per_word: int) -> tuple[Layout, Layout, Layout]:
     """From the PTX ISA's sections on `mma`. Four lanes share a row of `a`, a column of `b` and a row of `c`."""
@@ -26,24 +39,26 @@ def _nvidia_layouts(m: int, k: int, per_word: int) -> tuple[Layout, Layout, Layo
     def along_k(lane: int, i: int, words: int) -> int:
         return per_word * (lane % 4 + 4 * (i // per_word // words)) + i % per_word
 
-    halves = m // 8
+    def in_a(lane: int, i: int, halves: int = m // 8) -> tuple[int, int]:
+        return lane // 4 + i // per_word % halves * 8, along_k(lane, i, halves)
+
     return (
-        Layout.of(f32, (m, k), m * k // 32, lambda lane, i: (lane // 4 + i // per_word % halves * 8, along_k(lane, i, halves))),
+        Layout.of(f32, (m, k), m * k // 32, in_a),
         Layout.of(f32, (k, 8), k // 4, lambda lane, i: (along_k(lane, i, 1), lane // 4)),
         Layout.of(f32, (m, 8), m // 4, lambda lane, i: (lane // 4 + 8 * (i // 2), 2 * (lane % 4) + i % 2)),
-    )  # fmt: skip
+    )
 
 
 def _nvidia(m: int, k: int, a: DType, b: DType, c: DType, scale: DType | None = None) -> Mma:
     per_word = 8 if k == 64 else max(1, 4 // a.size)
-    layouts = [layout.astype(type) for layout, type in zip(_nvidia_layouts(m, k, per_word), (a, b, c), strict=True)]
+    left, right, total = map(Layout.astype, _nvidia_layouts(m, k, per_word), (a, b, c))
     name, types = f"m{m}n8k{k}.row.col", ".".join(map(ptx_type, (c, a, b, c)))
     if scale is None:
-        return Mma(f"{name}{'.kind::f8f6f4' * (min(a.width, b.width) < 8)}.{types}", *layouts)
-    blocks = k // (32 if scale is f8e8m0 else 16)
+        return Mma(f"{name}{'.kind::f8f6f4' * (min(a.width, b.width) < 8)}.{types}", left, right, total)
+    blocks = k // block_of(scale)
     kind = f"kind::{'mxf4nvf4' if k == 64 else 'mxf8f6f4'}.block_scale.scale_vec::{blocks}X"
     scales = _scale_layouts(scale, blocks)
-    return Mma(f"{name}.{kind}.{types}.u{ptx_type(scale)}", *layouts, scales)
+    return Mma(f"{name}.{kind}.{types}.u{ptx_type(scale)}", left, right, total, scales)
 
 
 @functools.cache
@@ -61,7 +76,7 @@ def nvidia(capability: int = 120, is_specific: bool = True) -> tuple[Mma, ...]:
     rows = [(80, 16, 16, type, type, f32) for type in (f16, bf16)] + [(80, 16, 16, f16, f16, f16)]
     rows += [(75, 16, 8, f16, f16, f32), (75, 16, 8, f16, f16, f16), (80, 16, 8, bf16, bf16, f32)]
     rows += [(80, 16, 8, tf32, tf32, f32), (90, 16, 8, f64, f64, f64), (80, 8, 4, f64, f64, f64)]
-    rows += [(80, 16, 32, *pair, i32) for pair in bytes] + [(75, 8, 16, *pair, i32) for pair in bytes]
+    rows += [(80, 16, 32, a, b, i32) for a, b in bytes] + [(75, 8, 16, a, b, i32) for a, b in bytes]
     rows += [(89, 16, 32, a, b, f32) for a, b in itertools.product(BYTE_FLOATS, repeat=2)]
     found = [_nvidia(*row) for first, *row in rows if capability >= first]  # type: ignore[arg-type]
     if capability // 10 == 12 and is_specific:
@@ -146,16 +161,29 @@ def instructions(target: Target) -> tuple[Mma, ...]:
 
 
 @functools.cache
-def within_lanes(a: DType, b: DType, c: DType, shape: tuple[int, int, int], lanes: int, scale: DType | None) -> Mma:
-    """No instruction: each lane holds whole rows of `a` and columns of `b`, and multiplies them by itself."""
-    (m, n, k), height = shape, lanes // 8
+def within_lanes(
+    types: tuple[DType, DType, DType],
+    shape: tuple[int, int, int],
+    lanes: int,
+    scale: DType | None = None,
+    runs: tuple[int, int] = (1, 1),
+) -> Mma:
+    """No instruction: each lane holds whole rows of `a` and columns of `b`, in `runs` of so many side by side."""
+    (a, b, c), (m, n, k), (down, across) = types, shape, runs
+    height, width = lanes // 8 * down, 8 * across
 
     def left(type: DType, count: int) -> Layout:
-        return Layout.of(type, (height, count), count, lambda lane, i: (lane // 8, i), lanes).tiled(m, count)
+        return Layout.of(
+            type, (height, count), down * count, lambda lane, i: (lane // 8 * down + i // count, i % count), lanes
+        ).tiled(m, count)
 
     def right(type: DType, count: int) -> Layout:
-        return Layout.of(type, (count, 8), count, lambda lane, i: (i, lane % 8), lanes).tiled(count, n)
+        return Layout.of(
+            type, (count, width), across * count, lambda lane, i: (i % count, lane % 8 * across + i // count), lanes
+        ).tiled(count, n)
 
-    result = Layout.of(c, (height, 8), 1, lambda lane, _: (lane // 8, lane % 8), lanes).tiled(m, n)
-    blocks = k // (32 if scale is f8e8m0 else 16)
+    def cell(lane: int, i: int) -> Cell:
+        return lane // 8 * down + i // across, lane % 8 * across + i % across
+
+    result, blocks = Layout.of(c, (height, width), down * across, cell, lanes).tiled(m, n), k // block_of(scale)
     return Mma("", left(a, k), right(b, k), result, (left(scale, blocks), right(scale, blocks)) if scale else ())

@@ -9,6 +9,7 @@ from ..lang.control import unroll
 from ..lang.fragments import Fragment
 from ..lang.layouts import Layout, Mma
 from ..lang.positions import plane
+from ..lang.vectors import Vector
 
 
 def multiply(mma: Mma, a: Any, b: Any, c: Fragment, depth: int) -> Any:
@@ -27,11 +28,26 @@ def indices(layout: Layout) -> tuple[Any, Any]:
     return down([row for row, _ in down.cells(plane.lane)]), across([column for _, column in across.cells(plane.lane)])
 
 
-def fold_rows(fragment: Fragment, fold: Any) -> list[Any]:
-    """For each row that the lane has items of: `fold` of a list of them, and of how far each is from the first."""
-    return [
-        fold([fragment.values[k] for k in places], columns) for places, columns in fragment.layout.by_row()
-    ]
+def fold_rows(fragment: Fragment, combine: Any) -> Any:
+    """A column, in which each lane has its own items of each row combined. `combine` must work on vectors too."""
+    parts = []
+    for places, _ in fragment.layout.by_row():
+        items = Vector([fragment.values[k] for k in places])
+        for count in unroll(_halvings(len(places))):
+            half = count // 2
+            items = Vector(*combine(items[:half], items[half : 2 * half]), *list(items)[2 * half :])
+        parts.append(items[0])
+    return fragment.layout.collapsed(1).astype(items.dtype)(parts)
+
+
+def _halvings(count: int) -> list[int]:
+    return [count, *_halvings(count - count // 2)] if count > 1 else []
+
+
+def reduce_rows(fragment: Fragment, combine: Any) -> Any:
+    """A column of each row's items, combined in any order. It broadcasts back to the fragment."""
+    parts = fold_rows(fragment, combine)
+    return parts.layout(join_rows(fragment.layout, parts.values, combine))
 
 
 def join_rows(layout: Layout, parts: Any, combine: Any) -> Any:

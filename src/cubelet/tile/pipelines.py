@@ -63,6 +63,8 @@ class Pipeline:
     With `shared`, the cubes of a cluster load for each other, so a stage is free once all have released it.
     """
 
+    carried = "acquired", "used"
+
     def __init__(self, stages: int, planes: int, shared: bool = False) -> None:
         self.stages, self.cubes, self.acquired, self.used = stages, cluster.size if shared else 1, u32(0), u32(0)
         self.full, self.free = barrier(1, stages), barrier(planes * self.cubes, stages)
@@ -91,6 +93,8 @@ class Pipeline:
 
 class Turns:
     """Has the cube's first so many groups of four planes do something one after another, round and round."""
+
+    carried = ("had",)
 
     def __init__(self, groups: int) -> None:
         self.groups, self.had = groups, u32(plane.pos < 4)

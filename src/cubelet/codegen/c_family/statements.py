@@ -166,13 +166,17 @@ class Statements(Expressions):
         self.write(self.dialect.instruction(op.attr, results, args, self.program))
 
     def _leave(self, condition: str, *last_steps: str | None) -> None:
-        steps = [*last_steps, self.spell("sync cluster", None) if self.program.cluster_size > 1 else None]
+        steps = [*last_steps, self.spell("settle groups", None) if self.has_groups else None]
+        steps += [self.spell("sync cluster", None) if self.program.cluster_size > 1 else None]
         self.write(f"if ({condition}) {{ {''.join(f'{step}; ' for step in steps if step)}return; }}")
 
     def _check(self, op: Op) -> None:
         words = [str(self.faults.setdefault(op.attr, len(self.faults))), *map(self.whole, op.args[1:])]
         words = [f"({self.type(i64)})({word})" for word in words]
-        ok, fault = self.operand(op.args[0]), self.spell(self.check_key, None, words=", ".join(words))
+        ok, fault = (
+            self.operand(op.args[0]),
+            self.spell("check in place" if self.has_groups else "check", None, words=", ".join(words)),
+        )
         if (rejoin := self.spell("rejoin", None, ok)) and self.polls:
             # Lanes that run in step might not get to the fault until the others, which poll for it, had ended.
             self.write(f"if (!{ok}) {fault};")
@@ -182,10 +186,9 @@ class Statements(Expressions):
             self._leave(f"!{ok}", fault)
 
     @functools.cached_property
-    def check_key(self) -> str:
-        """With a call anywhere in a kernel, ptxas has each `wgmma` wait for the one before."""
-        overlaps = any(op.code == "instruction" and op.attr.name == "group mma" for op in self.program.body.walk())
-        return "check in place" if overlaps else "check"
+    def has_groups(self) -> bool:
+        """ptxas has each `wgmma` wait for the last if the kernel has a call, or may end with one unfinished."""
+        return any(op.code == "instruction" and op.attr.name == "group mma" for op in self.program.body.walk())
 
     @functools.cached_property
     def polls(self) -> bool:

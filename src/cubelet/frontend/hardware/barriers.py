@@ -12,7 +12,7 @@ from .. import calls
 from ..context import Context
 from ..intrinsics import checked_rank, collective, in_cube
 from ..memory import declare
-from ..numbers import as_index, describe, known_int, number
+from ..numbers import as_index, describe, kind_of, known_int, lift, number
 from ..registry import implements
 from ..tensors import View
 from . import portable
@@ -99,7 +99,13 @@ def _wait(ctx: Context, barrier: Barrier, state: Value) -> None:
         b.emit("wait", [cell.offset, b.cast(state, u32)], attr=cell.writable())
 
 
-implements(Barrier.wait)(lambda ctx, barrier, token: _wait(ctx, barrier, operand(ctx, token, u64)))
+@implements(Barrier.wait)
+def _wait_for_token(ctx: Context, barrier: Barrier, token: Any) -> None:
+    if kind_of(ctx, lift(ctx, token)).type is not u64:
+        raise ctx.error("`wait` takes the token that `arrive` gives", "to wait by a count of phases, use `wait_parity`")
+    _wait(ctx, barrier, operand(ctx, token, u64))
+
+
 implements(Barrier.wait_parity)(
     lambda ctx, barrier, parity: _wait(ctx, barrier, ctx.b.op("and", ctx.b.cast(as_index(ctx, parity), u32), 1))
 )

@@ -14,6 +14,7 @@ from .. import calls, vectors
 from ..context import Context
 from ..flow import Path, settle
 from ..intrinsics import collective
+from ..joins import Union
 from ..numbers import common_kind, describe, kind_of, lift, number
 from ..registry import implements
 from ..subscripts import plain_index
@@ -30,6 +31,9 @@ def values_of(ctx: Context, fragment: Fragment) -> list[Value]:
 
 
 def fragment_argument(ctx: Context, thing: Any, name: str) -> Fragment:
+    if isinstance(thing, Union) and all(isinstance(option, Fragment) for option in thing.options):
+        fix = "give it one on every path, as by starting a sum with `.to(mma.c)`"
+        raise ctx.error(f"the type or layout of `{name}` depends on a run-time branch or loop", fix)
     if not isinstance(thing, Fragment):
         raise ctx.error(f"`{name}` must be a fragment, not {describe(thing)}", "make one, as in `mma.a.load(t)`", thing)
     return thing
@@ -104,7 +108,9 @@ def _map(ctx: Context, fragment: Fragment, function: Any, *others: Any) -> Fragm
         return built(ctx, layout.astype(type), [operand(ctx, x, type) for x in results])
     path.block.yields, span = [path.result], ctx.b.span
     values = [
-        Rewriter(ctx.b, {param: operand(ctx, items[k], param.type) for k, param in params.items()}).inline(path.block)[0]
+        Rewriter(ctx.b, {param: operand(ctx, items[k], param.type) for k, param in params.items()}).inline(path.block)[
+            0
+        ]
         for items in zip(*columns, strict=True)
     ]
     ctx.b.span = span

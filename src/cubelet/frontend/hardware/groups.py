@@ -71,6 +71,8 @@ def _descriptor(view: View, depth: int) -> tuple[Any, ...]:
 @collective(fragments.group_mma)
 def _multiply(ctx: Context, a: Any, b: Any, c: Any = None) -> Fragment:
     _require_groups(ctx, "group_mma")
+    if ctx.program.lanes != 32:
+        raise ctx.error(f"`group_mma` needs planes of 32, and {ctx.target} has {ctx.program.lanes}", "use `cb.mma`")
     left, right = a if isinstance(a, Fragment) else _tile(ctx, a), _tile(ctx, b)
     depth, total = _extent(ctx, right, 0), None if c is None else fragment_argument(ctx, c, "c")
     columns = total.shape[1] if total else _extent(ctx, right, 1)
@@ -121,6 +123,6 @@ def _set_registers(ctx: Context, count: Any) -> None:
         raise ctx.error(f"a unit cannot have {wanted} registers", "give a multiple of 8 from 24 to 256")
     units = -(-ctx.program.cube_size // GROUP_UNITS) * GROUP_UNITS
     at_first = _REGISTERS // units // 8 * 8
-    if has(ctx, "set_registers") and at_first < 256:
-        ctx.program.wants_registers = True  # so that it starts with all that it can have
+    if at_first < 256:
+        ctx.program.wants_registers |= has(ctx, "set_registers")  # so that it starts with all that it can have
         emit(ctx, "set registers", [], [], wanted, wanted > at_first)

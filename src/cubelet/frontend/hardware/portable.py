@@ -19,6 +19,8 @@ ARRIVAL = 1 << 19
 def update_barrier(cell: Any, count: int, arrivals: int, expected: Any) -> Any:
     change = u32(int(expected) - arrivals * ARRIVAL)
     old = atomic.add(cell, (), change, order="acq_rel")
+    if int(old << 1 >> 1) + int(expected) - arrivals * ARRIVAL < 0:
+        raise RuntimeError("this barrier has had more arrivals or bytes than its phase expects")
     if (old + change) << 1 == 0:
         atomic.add(cell, (), (1 << 31) + count * ARRIVAL, order="acq_rel")
     return u64(old >> 31)
@@ -108,7 +110,7 @@ def _box(source: Any, tile: Any, at: Any, offsets: Any) -> Any:
         if source.window:
             picture, *pixel = window_place(source, place[0])
             place = [picture, *[x + step for x, step in zip(pixel, offsets, strict=True)], place[1]]
-        yield tuple(index), tuple(place), all([0 <= x < n for x, n in zip(place, source.tensor.shape, strict=True)])
+        yield tuple(index), tuple(place), all(0 <= x < n for x, n in zip(place, source.tensor.shape, strict=True))
 
 
 def load_box(source: Any, tile: Any, at: Any, offsets: Any) -> None:

@@ -33,22 +33,37 @@ def _choose(
     ctx: Context, a: Any, b: Any = None, *, accumulator: Any = None, shape: Any = None, scale: Any = None
 ) -> Mma:
     left, right = dtype_argument(ctx, a), dtype_argument(ctx, a if b is None else b)
-    total = total_type(left, right) if accumulator is None else dtype_argument(ctx, accumulator)
     scale = None if scale is None else dtype_argument(ctx, scale)
     if scale not in (None, f8e8m0, f8e4m3):
         raise ctx.error(f"scales cannot be of type {scale}", "use `cb.f8e8m0` for blocks of 32, or `cb.f8e4m3` for 16")
+    usual = total_type(left, scale or right)
+    total = usual if accumulator is None else dtype_argument(ctx, accumulator)
+    if usual.is_float and not total.is_float:
+        raise ctx.error(f"products of floats cannot be summed in {total}", "leave out `accumulator`")
     if shape is not None:
         if not isinstance(shape, tuple) or len(shape) != 3:
             raise ctx.error("`shape` must be a tuple of m, n and k", "write one such as `(16, 8, 16)`")
         shape = tuple(known_int(ctx, n, "`shape` must be known while compiling") for n in shape)
+        if scale and shape[2] % matrices.block_of(scale):
+            raise ctx.error(f"k is {shape[2]}, which is not whole blocks of {matrices.block_of(scale)}", "round it up")
+    wanted = left, right, total, scale
+
+    def is_alike(mma: Mma) -> bool:
+        return (mma.a.dtype, mma.b.dtype, mma.c.dtype, mma.scales[0].dtype if mma.scales else None) == wanted
+
+    own = list(filter(is_alike, ctx.target.matrices))
+    for each in own:
+        if shape in (None, each.shape):
+            return each
+    for each in own:
+        if not scale and not any(n % step for n, step in zip(shape, each.shape, strict=True)):
+            return matrices.repeated(each, shape)
     # Code that names NVIDIA's shapes gets its layouts wherever they fit.
-    borrowed = matrices.nvidia() if (shape or scale) and ctx.program.lanes == 32 else ()
-    for each in (*ctx.target.matrices, *borrowed):
-        types = each.a.dtype, each.b.dtype, each.c.dtype, each.scales[0].dtype if each.scales else None
-        if types == (left, right, total, scale) and shape in (None, each.shape):
+    for each in filter(is_alike, matrices.nvidia() if (shape or scale) and ctx.program.lanes == 32 else ()):
+        if shape in (None, each.shape):
             return each
     shape = shape or (8, 8, 32 if scale else 4)
-    found: Mma = ctx.native(matrices.within_lanes, left, right, total, shape, ctx.program.lanes, scale)
+    found: Mma = ctx.native(matrices.within_lanes, (left, right, total), shape, ctx.program.lanes, scale)
     return found
 
 
@@ -59,6 +74,7 @@ def _as_operand(ctx: Context, thing: Any, name: str, layout: Layout, shape: tupl
 
 @collective(Mma.__call__)
 def _multiply(ctx: Context, mma: Mma, a: Any, b: Any, c: Any = None, scales: Any = None) -> Fragment:
+    mma = mma.part or mma
     require_whole_planes(ctx, mma.c)
     left, right = _as_operand(ctx, a, "a", mma.a), _as_operand(ctx, b, "b", mma.b)
     (rows, depth), columns = left.shape, right.shape[1]
@@ -74,7 +90,7 @@ def _multiply(ctx: Context, mma: Mma, a: Any, b: Any, c: Any = None, scales: Any
     if mma.scales:
         blocks = depth // mma.shape[2] * mma.scales[0].shape[1]
         shapes = (rows, blocks), (blocks, columns)
-        factors += [_as_operand(ctx, x, "scales", *each) for x, *each in zip(scales, mma.scales, shapes, strict=True)]
+        factors += [_as_operand(ctx, scales[k], "scales", mma.scales[k], shapes[k]) for k in range(2)]
     if mma.name and (ctx.target.family == "cpu" or mma not in ctx.target.matrices):
         places = [plane_scratch(ctx, f"factor{k}", each.shape, each.dtype) for k, each in enumerate(factors)]
         result: Fragment = calls.call(ctx, portable.multiply_fragments, [tuple(factors), tuple(places), total], {})

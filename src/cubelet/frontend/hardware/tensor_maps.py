@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ...ir.nodes import Descriptor, Value
-from ...ir.types import i32, u16, u64
+from ...ir.types import f32, i32, tf32, u16, u64
 from ...lang import copies
 from ...lang.copies import TensorMap, Window
 from .. import calls
@@ -116,7 +116,8 @@ def _tile(ctx: Context, source: TensorMap, thing: Any, name: str) -> tuple[View,
         tile.buffer.swizzle,
         2 if source.window else len(source.tensor.axes),
     )
-    if tile.dtype.size != size or not (2 if source.window else 1) <= len(shape) <= most or not all(shape):
+    is_alike = tile.dtype is source.tensor.dtype or {tile.dtype, source.tensor.dtype} == {f32, tf32}
+    if not is_alike or not (2 if source.window else 1) <= len(shape) <= most or not all(shape):
         fix = f"give it up to {most} axes of {source.tensor.dtype}"
         raise ctx.error(f"a tile of {tuple(shape)} {tile.dtype} does not suit this tensor map", fix)
     strides, width = [step_bytes(tile, axis) for axis in range(len(shape))], shape[-1] * size
@@ -209,7 +210,15 @@ def _offsets(ctx: Context, window: Window | None, tap: Any) -> list[Value]:
 
 @implements(TensorMap.load)
 def _load(
-    ctx: Context, source: TensorMap, tile: Any, at: Any, barrier: Any, *, ranks: Any = None, tap: Any = None
+    ctx: Context,
+    source: TensorMap,
+    tile: Any,
+    at: Any,
+    barrier: Any,
+    *,
+    ranks: Any = None,
+    tap: Any = None,
+    once: Any = False,
 ) -> None:
     b, size, cell = ctx.b, ctx.program.cluster_size, cell_of(ctx, barrier)
     (view, box), corner = _tile(ctx, source, tile, "load"), _corner(ctx, source, at, is_store=False)
@@ -217,13 +226,13 @@ def _load(
     for mask in masks:
         cause = f"`ranks` needs some of the {size} bits for the cluster's cubes, and is "
         ctx.check(b.op("below", b.op("sub", mask, 1), (1 << size) - 1), ValueError, cause, mask)
-    masks *= size > 1
+    masks, is_once = masks * (size > 1), known_int(ctx, once, "`once` must be known while compiling")
     if has(ctx, "tensor_maps"):
         extras = [b.cast(x, u16) for x in (*offsets[::-1], *masks)]
         for part, coordinates in _boxes(ctx, source, view, box, corner):
             pointers = part.pointer(), source.tensor.pointer("load"), cell.pointer()
             args = [_descriptor(ctx, source, view, box), *pointers, *coordinates, *extras]
-            emit(ctx, "load box", args, [], len(coordinates), len(offsets))
+            emit(ctx, "load box", args, [], len(coordinates), len(offsets), is_once)
         return
 
     def fill(tile: View, cell: View) -> None:
@@ -242,6 +251,11 @@ def _store(ctx: Context, target: TensorMap, tile: Any, at: Any) -> None:
     (view, box), corner = _tile(ctx, target, tile, "store"), _corner(ctx, target, at, is_store=True)
     if target.window and any(target.window.padding):
         raise ctx.error("a map with padding cannot be stored to", "make one without")
+    if not ctx.program.assumptions.holds(f"not {_layout(target.tensor)[1][-1]} * {view.dtype.size} % {_GRAIN}"):
+        raise ValueError(
+            f"argument `{target.tensor.buffer.name}` cannot be stored to through a tensor map, which writes {_GRAIN} "
+            "bytes at a time: make its rows a multiple of that, or use `cb.tile.Writer`"
+        )
     if not has(ctx, "tensor_maps"):
         calls.call(ctx, portable.store_box, [target, view, _integers(ctx, corner)], {})
         return
@@ -252,7 +266,7 @@ def _store(ctx: Context, target: TensorMap, tile: Any, at: Any) -> None:
 
 
 @collective(copies.wait_stores)
-def _wait_stores(ctx: Context, pending: Any = 0) -> None:
-    count = pending_count(ctx, pending)
+def _wait_stores(ctx: Context, pending: Any = 0, *, landed: Any = False) -> None:
+    count, is_whole = pending_count(ctx, pending), known_int(ctx, landed, "`landed` must be known while compiling")
     if has(ctx, "tensor_maps"):
-        emit(ctx, "wait stores", [], [], count)
+        emit(ctx, "wait stores", [], [], count, is_whole)

@@ -124,6 +124,6 @@ def across_plane(program: Program, lockstep: bool) -> Variance:
             return int(op.attr in ("unit.pos", "plane.lane"))
         if op.code == "load":
             return 0 if op.attr.buffer.space != "local" and (lockstep or op.attr.buffer not in written) else None
-        return None if op.code in ("atomic", "scan", "inline", "instruction", "address") else 0
+        return None if op.code in ("atomic", "scan", "elect", "inline", "instruction", "address") else 0
 
     return Variance(program.body, source)

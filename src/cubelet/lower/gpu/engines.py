@@ -52,9 +52,9 @@ def serve_engines(program: Program) -> None:
     if watched := {buffer for op in body.walk() if is_instruction(op, *_ENGINES) for buffer in _touched(op)}:
         _fence(body, {buffer for buffer in watched if not buffer.arrivals})
     if any(is_instruction(op, "store box") for op in body.walk()):
-        body.ops.append(Op("instruction", [], Instruction("wait stores", (0,))))
+        body.ops.append(Op("instruction", [], Instruction("wait stores", (0, False))))
     if program.cluster_size > 1:  # a cube's shared memory has to outlive the others' use of it
         if body.contains("check"):  # a unit that has had a fault came to the sync only to leave
             for block in [body, *(block for op in body.walk() for block in op.blocks)]:
                 block.ops = [each for op in block.ops for each in (op, *[Op("poll", [])] * (op.attr == "cluster"))]
-        body.ops.append(Op("sync", [], "cluster"))
+        body.ops.append(Op("sync", [], "cluster" if program.is_distributed else "arrival"))

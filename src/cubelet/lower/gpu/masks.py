@@ -44,8 +44,8 @@ class _Masks(Rewriter):
         match op.code:
             case "ballot":
                 return [b.cast(self._vote(args[0]), u64)]
-            case "plane_sync":
-                return b.emit("plane_sync", [outer]).results
+            case "plane_sync" | "elect":
+                return b.emit(op.code, [outer], [boolean] * len(op.results)).results
             case "reduce" | "scan":
                 return b.emit(op.code, [args[0], outer], [op.result.type], op.attr).results
             case "shuffle":

@@ -61,7 +61,7 @@ def lower_for_gpu(program: Program, chip: Chip) -> list[Message]:
     pair_floats(program, chip)
     shift_words(program)
     speculate(program, chip)
-    narrow(program)
+    narrow(program, has_mul_hi=chip.has("mul_hi u64"))
     if program.trusts_library and chip.has("await"):  # an operation is often several short kernels
         has_barriers = any(buffer.arrivals for buffer in program.body.buffers("shared"))
         set_up = next(k + 1 for k, op in enumerate(program.body.ops) if op.code == "sync") if has_barriers else 0

@@ -95,8 +95,30 @@ class _Speculate(Rewriter):
         self.bind(run.yields, self.b.branch(quick.all_moderate(), lambda: results, lambda: exact.inline(run)))
 
 
+def _estimate_quotients(body: Block) -> None:
+    """Those that are only multiplied and then rounded to a narrow float."""
+    users: dict[Value, list[Op]] = {}
+    for op in body.walk():
+        for value in (*op.args, *(value for block in op.blocks for value in block.yields)):
+            users.setdefault(value, []).append(op)
+
+    def is_rounded(value: Value) -> bool:
+        return all(
+            is_rounded(op.result)
+            if op.code == "mul"
+            else op.code == "pair" or (op.code == "cast" and op.result.type.is_narrow)
+            for op in users.get(value, ())
+        )
+
+    for op in body.walk():
+        if op.code == "div" and op.result.type is f32 and is_rounded(op.result):
+            op.code, op.attr = "estimate", "quotient"
+
+
 def speculate(program: Program, chip: Chip) -> None:
     if program.fast_math or not chip.has("estimate", "reciprocal"):
         return
+    if program.trusts_library and program.body.contains("instruction"):  # whose sums are already several ulp out
+        _estimate_quotients(program.body)
     if sum(map(_is_branchy, program.body.walk())) >= _WORTHWHILE:
         program.body = prune(_Speculate(program.body).run(program.body))

@@ -70,7 +70,7 @@ class _Swizzle(Rewriter):
             line, column = self._divide(offset, width)
             parts, within = self._divide(column, part)
             panels, parts = self._divide(parts, panel // part)
-            # Row `r` of matrix `m` is at `line`, which is `m * rows + r`, and the matrix has as many more rows before it.
+            # Row `r` of matrix `m` is at `line`, or `m * rows + r`, and the matrix has as many more rows before it.
             skipped = add(panels, self._divide(line, rows)[0], width // panel - 1) if width > panel else {}
             key = self._divide(self._divide(line, 8)[1], _LINE // swizzle.panel)[0]
             parts = self._atom(self.b.op("xor", self._value(parts), self._value(key)), 0, 7) if key else parts

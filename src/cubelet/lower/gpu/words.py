@@ -58,7 +58,9 @@ class Repacker(Rewriter):
 class _Join(Repacker):
     def rewrite(self, op: Op, args: list[Value]) -> Sequence[Value]:
         words: dict[Value, dict[int, int]] = {}  # for each, the results that are its parts, by their places in it
-        for k, (mine, other) in enumerate(zip(*(side.yields for side in op.blocks), strict=True) if op.code == "if" else ()):
+        for k, (mine, other) in enumerate(
+            zip(*(side.yields for side in op.blocks), strict=True) if op.code == "if" else ()
+        ):
             if (found := mine.source("part")) and found.args[0].source("load") and isinstance(other, Constant):
                 words.setdefault(found.args[0], {})[found.attr] = k
         whole = {

@@ -23,16 +23,18 @@ _FEW_QUERIES = 64  # below which the heads that share their keys share a tile to
 
 
 def _check(q: Array, k: Array, v: Array) -> None:
-    given = ", ".join(f"`{name}` is {x.dtype} of shape {x.shape}" for name, x in zip("qkv", (q, k, v), strict=True))
+    given = epilogues.shown(q=[q], k=[k], v=[v])
     if {q.ndim, k.ndim, v.ndim} != {4}:
         raise ValueError(f"{given}: each must be (batch, heads, length, dim)")
+    is_wide, dims = q.dtype.is_float and q.dtype.bits > 8, (q.shape[3], v.shape[3])
+    spare_heads = q.shape[1] % k.shape[1] if k.shape[1] else q.shape[1]
     needs = {
-        "they must have one type: f16, bf16, f32 or f64": q.dtype is k.dtype is v.dtype and q.dtype.is_float and q.dtype.bits > 8,
+        "they must have one type: f16, bf16, f32 or f64": q.dtype is k.dtype is v.dtype and is_wide,
         "`k` and `v` must differ only in their last axis": k.shape[:3] == v.shape[:3],
         "`q` and `k` must have the same dim": q.shape[3] == k.shape[3],
         "the batch of `k` must be that of `q`, or 1": k.shape[0] in (q.shape[0], 1),
-        "the heads of `q` must be a multiple of those of `k`": not (q.shape[1] % k.shape[1] if k.shape[1] else q.shape[1]),
-        f"a dim must be from 1 to {MOST_DEPTH}": 1 <= min(q.shape[3], v.shape[3]) <= max(q.shape[3], v.shape[3]) <= MOST_DEPTH,
+        "the heads of `q` must be a multiple of those of `k`": not spare_heads,
+        f"a dim must be from 1 to {MOST_DEPTH}": all(1 <= n <= MOST_DEPTH for n in dims),
     }
     for need in (need for need, holds in needs.items() if not holds):
         raise ValueError(f"{given}: {need}")
@@ -77,8 +79,10 @@ def attention(
     k, v = (layouts.broadcast(x, (batch, *x.shape[1:])) for x in (k, v))
     group = heads // shared if heads > shared and queries < _FEW_QUERIES else None
     if group:
-        q, target = (layouts.view(x, (batch, shared, group * queries, x.shape[3]), None) for x in (dense(plan, q), result))
+        q = layouts.view(dense(plan, q), (batch, shared, group * queries, depth), None)
+        target = layouts.view(result, (batch, shared, group * queries, width), None)
     ahead = keys - queries if causal == "end" else 0 if causal else None
     is_plain = mask is None and score is None and cb.f32(scale) > 0
-    (on_cpu if plan.on_cpu else on_gpu)(plan, q, k, v, Scores(scale, queries, keys, ahead, group, mask, score, others, bool(is_plain)), target)
+    scores = Scores(scale, queries, keys, ahead, group, mask, score, others, bool(is_plain))
+    (on_cpu if plan.on_cpu else on_gpu)(plan, q, k, v, scores, target)
     return result

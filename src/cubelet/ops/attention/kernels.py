@@ -21,7 +21,6 @@ class Tiling(NamedTuple):
     stages: int
     depth: int  # of a key, padded
     width: int  # of a value, padded
-    takes_turns: bool = False
 
     @property
     def rows(self) -> int:
@@ -35,7 +34,11 @@ class Tiling(NamedTuple):
 
 @dataclass(frozen=True)
 class Work:
-    """A piece is a part of the keys, a batch, a head and a block of rows, or else two that see few keys and many."""
+    """A piece is a part of the keys, a batch, a head and a block of rows.
+
+    Blocks that see few keys and many can be evened out: by `is_paired`, which makes a piece of one of each, or by
+    `is_dealt`, which hands out all the longest first, to the cubes forth and back.
+    """
 
     count: int
     shape: Any
@@ -43,72 +46,77 @@ class Work:
     sharing: int  # heads that have the same keys
     steps_each: int
     is_paired: Const[bool]
+    is_dealt: Const[bool]
 
     def pieces(self, number: Any, scores: Scores, tiling: Tiling) -> Any:
-        part, batch, head, block = unflatten(number, self.shape)
-        for side in cb.unroll(range(1 + (self.is_paired and 2 * block + 1 < self.blocks)), by=1) if self.is_paired else [0]:
+        if self.is_dealt:
+            number += (cube.count - 1 - 2 * cube.pos) * (number // cube.count % 2)
+            block, part, batch, head = unflatten(max(number, 0), (0, *self.shape[:3]))
+            sides = int(block < self.blocks)
+        else:
+            part, batch, head, block = unflatten(number, self.shape)
+            sides = 1 + (self.is_paired and 2 * block + 1 < self.blocks)
+        for side in cb.unroll(range(sides), by=1) if self.is_paired or self.is_dealt else [0]:
             top, first = (block if side else self.blocks - 1 - block) * tiling.rows, part * self.steps_each
             steps = (scores.seen_by_rows(top, tiling.rows)[1] + tiling.keys - 1) // tiling.keys
-            yield (part, batch, head), (batch, head // self.sharing), top, first, max(min(first + self.steps_each, steps), first + 1)
+            last = max(min(first + self.steps_each, steps), first + 1)
+            yield (part, batch, head), (batch, head // self.sharing), top, first, last
 
 
-def on_hopper(q: Operand, k: Operand, v: Operand, scores: Scores, out: Any, states: Any, work: Work, tiling: Const[Tiling]) -> None:
-    """As in FlashAttention-3: a group finds one block's weights while the tensor cores apply those of the last."""
+def on_hopper(
+    q: Operand, k: Operand, v: Operand, scores: Scores, out: Any, states: Any, work: Work, tiling: Const[Tiling]
+) -> None:
+    """One unit loads. The groups of four planes take turns at the tensor cores, and find weights in between."""
     planes, count, stages = tiling[:3]
     queries, keys = q.tiles((), tiling.rows, tiling.depth), k.tiles((stages,), count, tiling.depth)
     values, writer = v.tiles((stages,), tiling.width, count), tile.Writer(out, planes, tiling.width, 1)
     of_queries, of_keys, of_values = [tile.Pipeline(n, planes) for n in (1, stages, stages)]
-    spare, own = (32, 160) if planes > 8 else (24, 240) if tiling.registers > 176 else (40, 232)
+    spare, own = (24, 240) if tiling.registers > 176 else (40, 232)
     if plane.pos >= planes:
         if planes > 4:
             cb.set_registers(spare)
-        if plane.pos == planes and plane.lane == 0:
+        if plane.pos == planes and plane.elect():
             for number in tile.shared_out(work.count):
                 for where, shared, top, first, last in work.pieces(number, scores, tiling):
                     q.load_at(queries, of_queries.acquire(queries.size * q.type.size)[1], where[1:], top, 0)
-                    for step in cb.unroll(range(first, last + 1), by=1):
-                        if step < last:
-                            stage, landed = of_keys.acquire(keys[0].size * k.type.size)
-                            k.load_at(keys[stage], landed, shared, step * count, 0)
-                        if step > first:
-                            stage, landed = of_values.acquire(values[0].size * v.type.size)
-                            v.load_at(values[stage], landed, shared, 0, (step - 1) * count)
+                    for step in cb.unroll(range(first, last), by=1):
+                        stage, landed = of_keys.acquire(keys[0].size * k.type.size)
+                        k.load_at(keys[stage], landed, shared, step * count, 0)
+                        stage, landed = of_values.acquire(values[0].size * v.type.size)
+                        v.load_at(values[stage], landed, shared, 0, step * count)
     else:
         if planes > 4:
             cb.set_registers(own)
-        mma, group, turns = cb.mma(q.type), plane.pos // 4, tile.Turns(planes // 4 if tiling.takes_turns else 1)
+        mma, group, turns = cb.mma(q.type), plane.pos // 4, tile.Turns(planes // 4)
         mine = queries[64 * group :]
         for number in tile.shared_out(work.count):
             for where, _, top, first, last in work.pieces(number, scores, tiling):
                 row, softmax = top + plane.pos * PLANE_ROWS, Softmax(mma.c.tiled(PLANE_ROWS, count), scores.factor)
+                total = mma.c.tiled(PLANE_ROWS, tiling.width)(0)
                 of_queries.wait()
-                stage = of_keys.wait()
                 turns.wait()
-                dots = cb.group_mma(mine, keys[stage].T)
-                turns.pass_on()
-                dots = cb.group_wait(dots)
-                of_keys.release()
-                weights, shrink = softmax.weigh(scores.of_block(dots, *where[1:], row, first * count))
-                weights, total = weights.to(mma.a.tiled(PLANE_ROWS, count)), mma.c.tiled(PLANE_ROWS, tiling.width)(0)
-                for step in cb.unroll(range(first + 1, last), by=1):
-                    stage = of_keys.wait()
-                    turns.wait()
-                    dots = cb.group_mma(mine, keys[stage].T)
-                    total = cb.group_mma(weights, values[of_values.wait()], total * shrink)
+                for step in cb.unroll(range(first, last), by=1):
+                    dots = cb.group_mma(mine, keys[of_keys.wait()].T)
                     turns.pass_on()
-                    dots = cb.group_wait(dots, pending=1)
+                    dots, total = cb.group_wait(dots, total)
                     of_keys.release()
-                    dots, shrink = softmax.weigh(scores.of_block(dots, *where[1:], row, step * count))
-                    total = cb.group_wait(total)
-                    of_values.release()
-                    weights = dots.to(weights.layout)
-                of_queries.release()
-                total = cb.group_wait(cb.group_mma(weights, values[of_values.wait()], total * shrink))
+                    if step > first:
+                        of_values.release()
+                    if step + 1 == last:
+                        of_queries.release()
+                    weights, total = softmax.weigh(scores.of_block(dots, where[1:], row, step * count), total, mma.a)
+                    stage = of_values.wait()
+                    if step + 1 < last:
+                        turns.wait()
+                    total = cb.group_mma(weights, values[stage], total)
+                total = cb.group_wait(total)
                 of_values.release()
                 softmax.finish(total, writer, (*where, row), states)
 
 
-def in_fragments(q: Operand, k: Operand, v: Operand, scores: Scores, out: Any, states: Any, work: Work, tiling: Const[Tiling]) -> None:
+def in_fragments(
+    q: Operand, k: Operand, v: Operand, scores: Scores, out: Any, states: Any, work: Work, tiling: Const[Tiling]
+) -> None:
     """With a matrix instruction, the queries and the weights stay in registers."""
     planes, count, stages, depth, width = tiling[:5]
     mma, writer = cb.mma(q.type), tile.Writer(out, planes, width, 1)
@@ -133,11 +141,10 @@ def in_fragments(q: Operand, k: Operand, v: Operand, scores: Scores, out: Any, s
         softmax, total = Softmax(layout, scores.factor), mma.c.tiled(PLANE_ROWS, width)(0)
         for step, stage in tile.ring(last - first, stages, start, finish):
             dots = tile.multiply(mma, queries, keys[stage].T, layout(0), depth)
-            weights, shrink = softmax.weigh(scores.of_block(dots, *where[1:], row, (first + step) * count))
-            if mma.name:
-                weights = weights.to(mma.a.tiled(PLANE_ROWS, count))
-            else:
+            dots = scores.of_block(dots, where[1:], row, (first + step) * count)
+            weights, total = softmax.weigh(dots, total, mma.a if mma.name else mma.c)
+            if not mma.name:
                 weights.store(spare[plane.pos])
                 plane.sync()
-            total = tile.multiply(mma, weights if mma.name else spare[plane.pos], values[stage], total * shrink, count)
+            total = tile.multiply(mma, weights if mma.name else spare[plane.pos], values[stage], total, count)
         softmax.finish(total, writer, (*where, row), states)

@@ -14,12 +14,14 @@ from ..host import functions, layouts
 from ..host.layouts import ceil_div
 from ..host.plan import Plan
 from ..products import preparing
+from ..products.kernels import units_with_loader
 from ..products.operands import Operand
+from ..products.tilings import FOR_BARRIERS
 from . import kernels
 from .kernels import PLANE_ROWS, Tiling, Work
 from .softmax import Scores, join_parts
 
-_FOR_BARRIERS = 1024  # bytes of shared memory
+_CACHED = 24 << 20  # elements of keys and values, which can then be read in any order
 _LEAST_STEPS, _MOST_PARTS = 2, 64  # where the keys are split among cubes
 
 
@@ -30,12 +32,11 @@ def _padded(n: int, grain: int) -> int:
 def _for_hopper(plan: Plan, heads: int, rows: int, keys: int, depth: int, width: int) -> list[Tiling]:
     depth, width, found = _padded(depth, 32), _padded(width, 32), []
     is_few = rows <= 64 or heads * ceil_div(rows, 128) < plan.device.multiprocessors // 2
-    sizes = [4] if is_few else [8, 12] if width <= 64 and rows > 128 else [8]
     counts = [n for n in ((128, 176, 192, 64) if width <= 128 else (96, 80, 64)) if n == 64 or keys > n // 2]
-    for planes, count, takes_turns in itertools.product(sizes, counts, (True, False)):
-        free = plan.target.max_shared - _FOR_BARRIERS - planes * (2 * PLANE_ROWS * depth + ROWS * ROW_BYTES)
-        tiling = Tiling(planes, count, min(free // (2 * count * (depth + width)), 3), depth, width, takes_turns)
-        if tiling.stages >= 2 and tiling.registers <= (200 if planes < 12 else 128) and (planes > 4 or not takes_turns):
+    for planes, count in itertools.product([4, 8] if is_few else [8, 4], counts):
+        free = plan.target.max_shared - FOR_BARRIERS - planes * (2 * PLANE_ROWS * depth + ROWS * ROW_BYTES)
+        tiling = Tiling(planes, count, min(free // (2 * count * (depth + width)), 3), depth, width)
+        if tiling.stages >= 2 and tiling.registers <= 200:
             found.append(tiling)
     return found
 
@@ -60,8 +61,8 @@ def on_gpu(plan: Plan, q: Array, k: Array, v: Array, scores: Scores, out: Array)
     in_float, room = cb.f64 if type is cb.f64 else cb.f32, plan.device.multiprocessors
     operands = [Operand(q, type), Operand(k, type), Operand(v, type, is_turned=True)]
     is_hopper = "group_mma" in plan.target.features and type.bits == 16
-    if rows >= 64 or is_hopper:
-        operands = [x if preparing.is_ready(x) or rows < 64 else preparing.prepared(plan, x, in_float) for x in operands]
+    if rows >= 64:
+        operands = [x if preparing.is_ready(x) else preparing.prepared(plan, x, in_float) for x in operands]
     if is_hopper := is_hopper and all(map(preparing.is_ready, operands)) and plan.choose("hopper", [True, False]):
         tiling = plan.choose("tiling", _for_hopper(plan, batch * heads, rows, keys, depth, width))
     else:
@@ -76,18 +77,22 @@ def on_gpu(plan: Plan, q: Array, k: Array, v: Array, scores: Scores, out: Array)
 
     most = min(max(steps // _LEAST_STEPS, 1), _MOST_PARTS) if rows <= tiling.rows or tiles < room else 1
     steps_each = ceil_div(steps, min(range(1, most + 1), key=cost))
-    parts, is_paired = ceil_div(steps, steps_each), is_hopper and scores.ahead is not None and tiles > room
+    parts, is_uneven = ceil_div(steps, steps_each), is_hopper and scores.ahead is not None and tiles > room
+    pairs = parts * batch * heads * ceil_div(blocks, 2)
+    is_dealt = is_uneven and k.size + v.size <= _CACHED and parts * tiles < 0.93 * 2 * _padded(pairs, room)
+    is_paired = is_uneven and not is_dealt
     shape = parts, batch, heads, ceil_div(blocks, 1 + is_paired)
-    work = Work(math.prod(shape), shape, blocks, heads // k.shape[1], steps_each, is_paired)
+    count = _padded(math.prod(shape), room if is_dealt else 1)
+    work = Work(count, shape, blocks, heads // k.shape[1], steps_each, is_paired, is_dealt)
     sums = plan.scratch((parts, *out.shape), in_float) if parts > 1 else layouts.broadcast(out, (1, *out.shape))
     states = tuple(plan.scratch(sums.shape[:-1], in_float) for _ in range(2 * (parts > 1)))
     if is_hopper:
-        function, launch = kernels.on_hopper, cb.grid(min(work.count, room), 32 * tiling.planes + (128 if tiling.planes > 4 else 32))
+        launch = cb.grid(min(work.count, room), units_with_loader(tiling.planes))
     else:
-        function, launch = kernels.in_fragments, cb.grid(work.count, tiling.planes * plan.target.plane_size)
-    kernel = functions.kernel_in(in_float, function, fast_math=type.bits == 16 and scores.function is None and plan.target.family == "cuda")
+        launch = cb.grid(work.count, tiling.planes * plan.target.plane_size)
+    is_quick = type.bits == 16 and scores.function is None and plan.target.family == "cuda"
+    kernel = functions.kernel_in(in_float, kernels.on_hopper if is_hopper else kernels.in_fragments, fast_math=is_quick)
     scores = replace(scores, is_whole=not keys % tiling.keys)
     plan.launch(kernel, launch, *operands, scores, sums, states, work, tiling)
     if states:
-
         plan.launch(functions.kernel_in(in_float, join_parts), cb.over(out.shape), sums, *states, scores.factor, out)

@@ -12,10 +12,9 @@ import numpy as np
 import cubelet as cb
 from cubelet import Const, plane, tile
 
-from ..parts.reduce import fold
-
 LOG2_E = math.log2(math.e)
 _LARGE = 2.0**20  # an exponent whose rounding would begin to show
+_SLACK = 8  # a lane's weights in a block may add up to its keys over this
 
 
 @dataclass(frozen=True)
@@ -62,9 +61,10 @@ class Scores:
             return score
         return (score if self.mask[index] else -math.inf) if self.mask.dtype is cb.bool else score + self.mask[index]
 
-    def of_block(self, dots: Any, batch: Any, head: Any, top: Any, left: Any) -> Any:
-        (rows, columns), (height, width) = tile.indices(dots.layout), dots.shape
-        heads, queries = (rows.layout(each) for each in zip(*[self.query(head, top + row) for row in rows.values], strict=True))
+    def of_block(self, dots: Any, where: Any, top: Any, left: Any) -> Any:
+        (batch, head), (rows, columns), (height, width) = where, tile.indices(dots.layout), dots.shape
+        found = [self.query(head, top + row) for row in rows.values]
+        heads, queries = (rows.layout(each) for each in zip(*found, strict=True))
         if not self.is_plain:
             keys = columns.map(lambda column: left + column if self.is_whole else min(left + column, self.keys - 1))
             dots = dots.map(lambda dot, *index: type(dot)(self.of(dot, batch, *index)), heads, queries, keys)
@@ -77,24 +77,34 @@ class Scores:
 
 
 class Softmax:
-    """For each of a plane's rows: the greatest score so far, and this lane's part of the sum of the weights."""
+    """For each of a plane's rows: nearly the greatest score so far, and this lane's part of the weights' sum."""
+
+    carried = "greatest", "total"
 
     def __init__(self, layout: cb.Layout, factor: Any) -> None:
         self.layout, self.rows, self.factor = layout, layout.collapsed(1), factor
         self.greatest, self.total = self.rows(-math.inf), self.rows(0)
 
-    def weigh(self, scores: Any) -> tuple[Any, Any]:
-        """The block's weights, and what those of the earlier blocks have to be multiplied by."""
-        factor, own = self.factor, tile.fold_rows(scores, lambda items, _: fold(items, np.fmax))
-        greatest = self.rows(tile.join_rows(self.layout, own, np.fmax)).map(np.fmax, self.greatest)
-        base = greatest.map(lambda score: score if score > -math.inf else 0)
-        shrink, offset = ((self.greatest - base) * factor).map(math.exp2), base * factor
-        if plane.any(max(abs(offset.values)) > _LARGE):
-            scores, offset = scores - base, self.rows(0)
-        weights = scores.map(lambda score, offset: math.exp2(cb.fma(score, factor, -offset)), offset)
-        sums = self.rows(tile.fold_rows(weights, lambda items, _: fold(items, operator.add)))
-        self.greatest, self.total = greatest, self.total * shrink + sums
-        return weights, shrink
+    def _weights(self, scores: Any, offset: Any, type: Any) -> tuple[Any, Any]:
+        weights = scores.map(lambda score, offset: math.exp2(cb.fma(score, self.factor, -offset)), offset)
+        return weights.astype(type), tile.fold_rows(weights, operator.add)
+
+    def weigh(self, scores: Any, values: Any, operand: cb.Layout) -> tuple[Any, Any]:
+        """The block's weights as an operand, and the sums of the values so far, on the same scale.
+
+        Most blocks need no search for a greater score, since their weights turn out small enough without.
+        """
+        offset, weights, sums = self.greatest * self.factor, self.layout.astype(operand.dtype)(0), self.rows(math.inf)
+        if plane.all(max(abs(offset.values)) <= _LARGE):
+            weights, sums = self._weights(scores, offset, operand.dtype)
+        if not plane.all(max(sums.values) <= scores.shape[1] / _SLACK):
+            greatest = tile.reduce_rows(scores, np.fmax).map(np.fmax, self.greatest)
+            base = greatest.map(lambda score: score if score > -math.inf else 0)
+            shrink = ((self.greatest - base) * self.factor).map(math.exp2)
+            weights, sums = self._weights(scores - base, 0, operand.dtype)
+            self.greatest, self.total, values = greatest, self.total * shrink, values * shrink
+        self.total += sums
+        return weights.to(operand.tiled(*scores.shape)), values
 
     def finish(self, values: Any, writer: tile.Writer, corner: Any, states: Any) -> None:
         """A part of the keys also leaves the `states` of its rows, for `join_parts`."""

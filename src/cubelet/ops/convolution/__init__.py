@@ -7,11 +7,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from cubelet import Array
+import cubelet as cb
+from cubelet import Array, Const
 
 from ...lang.copies import Window
 from ...lang.memory import WIDEST_ACCESS
-from ..elementwise import copy_into, dense, fill
+from ..elementwise import copy_into, dense
 from ..host import dtypes, layouts
 from ..host.operation import operation
 from ..host.plan import Plan
@@ -36,17 +37,33 @@ def _window(size: tuple[int, ...], stride: Any, padding: Any, dilation: Any) -> 
     if isinstance(padding, str):
         reach = [gap * (n - 1) for n, gap in zip(size, dilation, strict=True)]
         if padding != "valid" and (padding != "same" or stride != (1, 1) or any(n % 2 for n in reach)):
-            raise ValueError(f"`padding` is {padding!r}: give numbers, 'valid', or for a centred window and no stride, 'same'")
+            raise ValueError(
+                f"`padding` is {padding!r}: give numbers, 'valid', or for a centred window and no stride, 'same'"
+            )
         padding = tuple(n // 2 * (padding == "same") for n in reach)
     return Window(size, stride, _pair("padding", padding, 0), dilation)
+
+
+@cb.kernel
+def _pad(x: Any, out: Any, count: Const[int]) -> None:
+    run, *pixel = cb.indices()
+    channels = [run * count + k for k in range(count)]
+    out[*pixel].view(cb.vector(out.dtype, count))[run] = [
+        x[*pixel, k] if k < x.shape[-1] else x.dtype(0) for k in channels
+    ]
 
 
 def _with_channels(plan: Plan, x: Array, count: int, type: Any) -> Array:
     """Dense, with zeros in the channels that it lacks."""
     if count == x.shape[3]:
         return dense(plan, x, type)
-    fill(plan, padded := plan.scratch((*x.shape[:3], count), type), 0)
-    copy_into(plan, x, layouts.sliced(padded, 3, 0, x.shape[3]))
+    padded, grain = plan.scratch((*x.shape[:3], count), type), math.gcd(count, WIDEST_ACCESS // type.size)
+    (source, target), _ = layouts.merged([layouts.permuted(each, range(3)) for each in (x, padded)], range(3))
+    views = [
+        layouts.view(each, (*flat.shape, each.shape[3]), (*flat.strides, each.strides[3]))
+        for each, flat in ((x, source), (padded, target))
+    ]
+    plan.launch(_pad, cb.over(count // grain, *source.shape), *views, grain)
     return padded
 
 
@@ -81,7 +98,7 @@ def conv2d(
     With `channels_last`, those are (n, h, w, c) and (k, r, s, c // groups). In memory, the result has its channels
     where `x` does. `epilogue` takes a sum with its bias, and then its item of each of the `extras`.
     """
-    both = f"`x` is {plan.array('x', x).dtype} of shape {x.shape}, and `w` is {plan.array('w', w).dtype} of shape {w.shape}"
+    both = epilogues.shown(x=[plan.array("x", x)], w=[plan.array("w", w)])
     if {x.ndim, w.ndim} != {4} or not 0 < math.prod(w.shape[1:3] if channels_last else w.shape[2:]) <= MOST_TAPS:
         raise ValueError(f"{both}: each needs four axes, and a filter from 1 to {MOST_TAPS} taps")
     axes = (0, 1, 2, 3) if channels_last else _TO_LAST
@@ -101,7 +118,7 @@ def conv2d(
     if bias is not None:
         others.insert(0, layouts.broadcast(epilogues.broadcast("bias", bias, shape[3:]), shape))
     finish = replace(finish, has_bias=bias is not None)
-    is_planar = x.shape[3] > 1 and abs(x.strides[3]) > min(abs(n) for n in x.strides[1:3]) or (x.shape[3] == 1 and not channels_last)
+    is_planar = not channels_last if x.shape[3] == 1 else abs(x.strides[3]) > min(map(abs, x.strides[1:3]))
     order = [axes[k] for k in ((0, 3, 1, 2) if is_planar else range(4))]
     result = plan.result(shown, type if dtype is None else dtypes.named("dtype", dtype), out, order=order)
     target = layouts.permuted(result, axes)
@@ -114,18 +131,24 @@ def conv2d(
     if is_pointwise and is_planar:  # the filters times each picture
         views, counts = layouts.merged([target, *others], [0], [3], [1, 2])
         if counts[2] == 1:
-            pictures = layouts.view(dense(plan, layouts.permuted(x, (0, 3, 1, 2))), (len(x), x.shape[3], math.prod(places)), None)
-            a, b = layouts.broadcast(layouts.permuted(w, (0, 3)), (len(x), len(w), x.shape[3])), layouts.transposed(pictures)
+            pictures = dense(plan, layouts.permuted(x, (0, 3, 1, 2)))
+            pictures = layouts.transposed(layouts.view(pictures, (len(x), x.shape[3], math.prod(places)), None))
+            filters = layouts.broadcast(layouts.permuted(w, (0, 3)), (len(x), len(w), x.shape[3]))
+            a, b = matrix(filters, types[1]), matrix(pictures, types[0])
             finish = epilogues.with_arrays(finish, views[1:])
-            Product(plan, matrix(a, types[1]), (matrix(b, types[0]),), views[0].shape, x.shape[3], finish, views[0], in_float).run()
+            Product(plan, a, (b,), views[0].shape, x.shape[3], finish, views[0], in_float).run()
             return result
     grain = 1 if groups > 1 or plan.on_cpu or is_pointwise else WIDEST_ACCESS // max(types[0].size, 2)
     channels = layouts.ceil_div(w.shape[3], grain) * grain
     x, w = _with_channels(plan, x, channels * groups, types[0]), _with_channels(plan, w, channels, types[1])
     depth, sums = math.prod(w.shape[1:]), plan.scratch(shape, result.dtype) if is_planar else target
-    a = Operand(_in_groups(plan, x, 1), x.dtype) if is_pointwise else Patches(x, x.dtype, window=window, places=tuple(places), channels=channels)
+    if is_pointwise:
+        a = Operand(_in_groups(plan, x, 1), x.dtype)
+    else:
+        a = Patches(x, x.dtype, window=window, places=tuple(places), channels=channels)
     b = Operand(layouts.view(w, (groups, len(w) // groups, depth), None), w.dtype)
-    finish, product = epilogues.with_arrays(finish, [_in_groups(plan, each, groups) for each in others]), _in_groups(plan, sums, groups)
+    product = _in_groups(plan, sums, groups)
+    finish = epilogues.with_arrays(finish, [_in_groups(plan, each, groups) for each in others])
     Product(plan, a, (b,), product.shape, depth, finish, product, in_float).run()
     if is_planar:
         copy_into(plan, sums, target)

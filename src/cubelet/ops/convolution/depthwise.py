@@ -18,9 +18,12 @@ from ..products.kernels import total_type
 from ..products.results import Epilogue
 
 _UNROLLED_TAPS = 9
+_MANY_PRODUCTS = 1 << 24  # for which a launch that puts the weights in order pays
 
 
-def _convolve(x: Any, w: Any, epilogue: Epilogue, out: Any, window: Const[Window], block: Const[tuple[int, int, int]], copies: Any) -> None:
+def _convolve(
+    x: Any, w: Any, epilogue: Epilogue, out: Any, window: Const[Window], block: Const[tuple[int, int, int]], copies: Any
+) -> None:
     """An index has a block of pixels and channels. It loads what they share once."""
     (picture, down, across, run), (height, width, count) = cb.indices(), block
     (rows, columns), stride, padding, dilation = window
@@ -29,16 +32,14 @@ def _convolve(x: Any, w: Any, epilogue: Epilogue, out: Any, window: Const[Window
 
     def pixel(dy: Any, dx: int) -> Any:
         i, j = top * stride[0] - padding[0] + dy, left * stride[1] - padding[1] + dx
-        if (0 <= i) & (i < x.shape[1]) & (0 <= j) & (j < x.shape[2]):
-            return cb.Vector([x[picture, i, j, first + k if copies is None else first // copies] for k in range(count)])
-        return cb.vector(x.dtype, count)(0)
+        is_down, is_across = (0 <= i) & (i < x.shape[1]), (0 <= j) & (j < x.shape[2])
+        channels = x[picture, i if is_down else 0, j if is_across else 0]
+        places = [first + k if copies is None else first // copies for k in range(count)]
+        return cb.Vector([channels[k] for k in places]) if is_down & is_across else cb.vector(x.dtype, count)(0)
 
     def add(base: Any, taps: Any) -> None:
-        spots = {
-            (cell, tap): tuple(at * step + k * gap for at, step, k, gap in zip(cell, stride, tap, dilation, strict=True))
-            for cell in sums
-            for tap in taps
-        }
+        pairs = itertools.product(sums, taps)
+        spots = {(cell, tap): tuple(cell[k] * stride[k] + tap[k] * dilation[k] for k in (0, 1)) for cell, tap in pairs}
         pixels = {spot: pixel(base * dilation[0] + spot[0], spot[1]) for spot in cb.unroll(sorted(set(spots.values())))}
         weights = {tap: lanes([w[base + tap[0], tap[1], first + k] for k in range(count)]) for tap in taps}
         for spot, items in pixels.items():
@@ -68,6 +69,9 @@ def depthwise(plan: Plan, x: Array, w: Array, epilogue: Epilogue, out: Array, wi
         options = [(1, 4, count), (1, 8, count)] if is_along else [(4, 1, 1)]
     block = plan.choose("block", options)
     weights = layouts.permuted(w, [1, 2, 0])
-    shape = cb.over(len(out), *map(ceil_div, out.shape[1:], block))
-    args = x, dense(plan, weights) if count > 1 else weights, epilogue, out, window, block, copies if copies > 1 else None
-    plan.launch(functions.kernel_in(in_float, _convolve), shape, *args)
+    if count > 1 and plan.choose("copies_weights", [out.size * math.prod(window.size) > _MANY_PRODUCTS, True, False]):
+        weights = dense(plan, weights)
+    args = x, weights, epilogue, out, window, block, copies if copies > 1 else None
+    plan.launch(
+        functions.kernel_in(in_float, _convolve), cb.over(len(out), *map(ceil_div, out.shape[1:], block)), *args
+    )

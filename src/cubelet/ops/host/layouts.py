@@ -97,6 +97,15 @@ def sliced(x: Array, axis: int, start: int, stop: int) -> Array:
     return view(x, shape, x.strides, start * x.strides[axis])
 
 
+def block(x: Array, rows: slice, columns: slice) -> Array:
+    """Of its last two axes."""
+    down, across = range(x.shape[-2])[rows], range(x.shape[-1])[columns]
+    strides = *x.strides[:-2], x.strides[-2] * down.step, x.strides[-1] * across.step
+    return view(
+        x, (*x.shape[:-2], len(down), len(across)), strides, down.start * x.strides[-2] + across.start * x.strides[-1]
+    )
+
+
 def broadcast(x: Array, shape: Sequence[int]) -> Array:
     steps = [stride * (n > 1) for n, stride in zip(x.shape, x.strides, strict=True)]
     return view(x, shape, [0] * (len(shape) - x.ndim) + steps)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,6 +31,11 @@ Runner = Callable[[tuple[Any, ...], dict[str, Any]], Any]  # of a call's argumen
 _SCRATCH_ALIGNMENT = 256
 
 
+class _Launch(NamedTuple):
+    indent: str
+    begin: Callable[[], Callable[[], Prepared]]  # traces its kernel, and returns what waits for the machine code
+
+
 class Plan:
     """The runner has `p0`, `p1`, ... for addresses: of the call's arrays, of the scratch block, and of new results."""
 
@@ -44,7 +49,7 @@ class Plan:
         self.device = get_device(self.given[0].device)
         self.target, self.on_cpu = self.device.target, self.device.name == "cpu"
         self._scratch_bytes, self._last = 0, len(self.given)
-        self._lines: list[str | Callable[[], str]] = []  # a launch's line waits for its kernel to compile
+        self._lines: list[str | _Launch] = []
         self._indent = ""  # of the launches that a count of 0 skips
         self._results: list[tuple[Array, str]] = []  # each that a planner has, and the runner's variable for the user's
         self._late_copies: list[tuple[Array, Array]] = []
@@ -176,7 +181,7 @@ class Plan:
 
     def launch(self, kernel: Kernel, shape: Over | Grid, *args: Any) -> None:
         if not shape.is_empty:
-            self._lines.append(functools.partial(self._start, self._indent, kernel.prepare_soon(shape, *args)))
+            self._lines.append(_Launch(self._indent, functools.partial(kernel.prepare_soon, shape, *args)))
 
     def _start(self, indent: str, prepared: Callable[[], Prepared]) -> str:
         start, arrays, is_current = prepared()
@@ -190,7 +195,11 @@ class Plan:
             copy_into(self, between, out)
         if size := self._scratch_bytes:
             self._lines.insert(0, self._allocate(len(self.given), self._name((size,)), size, u8, [0]))
-        body = [line if isinstance(line, str) else line() for line in self._lines]
+        # The largest kernel is usually late, and is traced first so that its machine code is made beside the others.
+        begun = {k: line.begin() for k, line in reversed(list(enumerate(self._lines))) if isinstance(line, _Launch)}
+        body = [
+            line if isinstance(line, str) else self._start(line.indent, begun[k]) for k, line in enumerate(self._lines)
+        ]
         variables = {id(x): variable for x, variable in self._results}
         results = (
             variables[id(returned)]

@@ -78,7 +78,7 @@ def matmul(
     if packing and bs[0].dtype is not packing.stored_as:
         raise ValueError(f"`b` must have the type {packing.stored_as} for {packing.name}, not {bs[0].dtype}")
     packing = packing if packing and packing.per_byte > 1 else None
-    both = f"`a` is {a.dtype} of shape {a.shape}, and `b` is " + " and ".join(f"{x.dtype} of shape {x.shape}" for x in bs)
+    both = epilogues.shown(a=[a], b=bs)
     if not (a.ndim and bs[0].ndim) or any((x.shape, x.dtype) != (bs[0].shape, bs[0].dtype) for x in bs):
         raise ValueError(f"{both}: each needs an axis, and the matrices in `b` must be alike")
     has_rows, has_columns, depth = a.ndim > 1, bs[0].ndim > 1, a.shape[-1]
@@ -94,7 +94,8 @@ def matmul(
     except ValueError:
         raise ValueError(f"{both}: their batches do not broadcast together") from None
     rows, columns = a.shape[-2], bs[0].shape[-2]
-    shape, kept = (*batch, rows, columns), [*range(len(batch)), *[len(batch)] * has_rows, *[len(batch) + 1] * has_columns]
+    shape = *batch, rows, columns
+    kept = [*range(len(batch)), *[len(batch)] * has_rows, *[len(batch) + 1] * has_columns]
 
     def whole(x: Array, count: int = len(shape)) -> Array:
         """With the axes that a vector's product lacks."""
@@ -115,7 +116,7 @@ def matmul(
         _mapped_type(plan, name, function, cb.f32 if function and is_scaled else type)
         for name, function, type, is_scaled in zip(("map_a", "map_b"), (map_a, map_b), stored, in_blocks, strict=False)
     ]
-    if (found := epilogues.multiplied_as(plan, *types, any(in_blocks) or bool(packing))) is None:
+    if (found := epilogues.multiplied_as(plan, types[0], types[1], any(in_blocks) or bool(packing))) is None:
         raise ValueError(f"{both}: {types[0]} and {types[1]} cannot be multiplied, so convert one with `ops.astype`")
     others = [whole(x) for x in epilogues.extras_for(extras, epilogue, [shape[k] for k in kept])]
     after = {k: layouts.broadcast(x, shape) for k, x in enumerate(scales) if x is not None and block is None}
@@ -123,28 +124,31 @@ def matmul(
     if reduce is not None and not has_columns:
         raise ValueError(f"{both}: the product has no rows for `reduce`")
     reducer = None if reduce is None else _reducer(reduce, value, shape)
-    if reducer:
-        type = cb.i64 if reducer.needs_indices else dtypes.accumulator(type) if reduce == "sum" and not type.is_float else type
+    if reducer and reducer.needs_indices:
+        type = cb.i64
+    elif reduce == "sum" and not type.is_float:
+        type = dtypes.accumulator(type)
     type = type if dtype is None else dtypes.named("dtype", dtype)
     is_flexible = getattr(out, "dtype", None) is type or dtype is None
     result = plan.result([shape[k] for k in (kept[:-1] if reducer else kept)], type, out, flexible=is_flexible)
 
     # The batch is as few axes as can be, and joins the rows if it leaves `b` alone.
     target = whole(result, len(shape) - bool(reducer))
-    by_row = [layouts.view(target, (*shape[:-1], 1), (*target.strides, 0)) if reducer else target, *after.values(), *others]
+    target = layouts.view(target, (*shape[:-1], 1), (*target.strides, 0)) if reducer else target
+    by_row = [target, *after.values(), *others]
     by_row += [layouts.broadcast(a, (*batch, rows, depth)), *(scales[:1] * in_blocks[0])]  # type: ignore[list-item]
     by_column = [layouts.broadcast(x, (*batch, *x.shape[-2:])) for x in bs]
     by_column += [layouts.transposed(x) for x in scales[1:] if x is not None and block is not None]
     by_row, by_column = _merged(by_row, by_column)
     count = 1 + len(after) + len(others)
     rest = iter([*by_row[count + 1 :], *by_column[len(bs) :]])
-    operands = [
-        matrix(x, found[k > 0], function=map_b if k else map_a, format=packing if k else None, scales=next(rest) if in_blocks[k] else None, block=block or 1)
-        for k, x in enumerate([by_row[count], *by_column[: len(bs)]])
-    ]
+    blocked = [{"scales": next(rest), "block": block} if is_scaled else {} for is_scaled in in_blocks]
+    left = matrix(by_row[count], found[0], function=map_a, **blocked[0])
+    pairs = zip(by_column, blocked[1:], strict=False)
+    rights = tuple(matrix(x, found[1], function=map_b, format=packing, **scaling) for x, scaling in pairs)
     finish = epilogues.with_arrays(finish, by_row[1:count], [(k - 1,) if k else tuple(range(len(bs))) for k in after])
     target = layouts.permuted(by_row[0], range(by_row[0].ndim - bool(reducer)))
-    Product(plan, operands[0], tuple(operands[1:]), (*by_row[0].shape[:-1], columns), depth, finish, target, in_float, reducer).run()
+    Product(plan, left, rights, (*by_row[0].shape[:-1], columns), depth, finish, target, in_float, reducer).run()
     return result
 
 
@@ -154,7 +158,10 @@ def _merged(by_row: list[Array], by_column: list[Array]) -> tuple[list[Array], l
 
     def regrouped(arrays: list[Array], count: int) -> list[Array]:
         heads, _ = layouts.merged([layouts.permuted(x, range(count)) for x in arrays], range(count))
-        return [layouts.view(x, (*head.shape, *x.shape[count:]), (*head.strides, *x.strides[count:])) for x, head in zip(arrays, heads, strict=True)]
+        return [
+            layouts.view(x, (*head.shape, *x.shape[count:]), (*head.strides, *x.strides[count:]))
+            for x, head in zip(arrays, heads, strict=True)
+        ]
 
     if not any(any(x.strides[:rank]) for x in by_column) and (flat := regrouped(by_row, rank + 1))[0].ndim == 2:
         plain = [layouts.permuted(x, [rank, rank + 1]) for x in by_column]

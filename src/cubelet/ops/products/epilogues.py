@@ -19,7 +19,9 @@ from .results import Epilogue
 
 
 def broadcast(name: str, x: Any, shape: Sequence[int]) -> Array:
-    if len(Plan.array(name, x).shape) > len(shape) or any(n not in (1, m) for n, m in zip(x.shape[::-1], shape[::-1], strict=False)):
+    if len(Plan.array(name, x).shape) > len(shape) or any(
+        n not in (1, m) for n, m in zip(x.shape[::-1], shape[::-1], strict=False)
+    ):
         raise ValueError(f"`{name}` has the shape {x.shape}, which does not broadcast to {tuple(shape)}")
     return layouts.broadcast(x, shape)
 
@@ -30,6 +32,12 @@ def extras_for(extras: Any, function: Any, shape: Sequence[int], name: str = "ep
     if function is None and as_tuple(extras):
         raise ValueError(f"`extras` are arguments for `{name}`, and there is none")
     return [broadcast(f"extras[{k}]", x, shape) for k, x in enumerate(as_tuple(extras))]
+
+
+def shown(**named: Sequence[Array]) -> str:
+    """The operands' types and shapes, for an error."""
+    texts = {name: " and ".join(f"{x.dtype} of shape {x.shape}" for x in each) for name, each in named.items()}
+    return ", and ".join(f"`{name}` is {text}" for name, text in texts.items())
 
 
 def multiplied_as(plan: Plan, a: DType, b: DType, is_decoded: bool = False) -> tuple[DType, DType, DType] | None:
@@ -47,7 +55,9 @@ def multiplied_as(plan: Plan, a: DType, b: DType, is_decoded: bool = False) -> t
     if a.is_float or b.is_float:
         is_native = any((a, b) == (each.a.dtype, each.b.dtype) and each.shape[2] <= 32 for each in plan.target.matrices)
         type = cb.bf16 if cb.f8e8m0 in (a, b) else cb.f16
-        return None if max(a.bits, b.bits) > 8 else (a, b, cb.f32) if is_native and not plan.on_cpu else (type, type, cb.f32)
+        if max(a.bits, b.bits) > 8:
+            return None
+        return (a, b, cb.f32) if is_native and not plan.on_cpu else (type, type, cb.f32)
     if max(a.bits, b.bits) <= 8:
         return cb.u8 if a is cb.bool else a, cb.u8 if b is cb.bool else b, cb.bool if a is b is cb.bool else cb.i32
     if (result := dtypes.named("b", np.result_type(a, b))).is_float:

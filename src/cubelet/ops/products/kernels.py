@@ -28,6 +28,8 @@ class Tiling(NamedTuple):
     cubes: int = 1  # in a cluster, one below another
     parts: int = 1  # along k
     blocks: int = 1  # of the result, that each plane can stage
+    takes_turns: bool = False  # at the epilogue, which sets the groups apart, so that one's overlaps another's products
+    live_rows: int = 0  # that are loaded, if not all: the copy engine is slow to make zeros
 
 
 @dataclass(frozen=True)
@@ -48,9 +50,18 @@ class Work:
         part, *batch = unflatten(rest, (0, *self.batch)) if tiling.parts > 1 else (0, *unflatten(rest, self.batch))
         row, span = tile.in_bands(place, self.rows, self.spans, 16 // tiling.cubes)
         first = part * self.steps_each
-        tiles = range(span * self.tiles_each, min((span + 1) * self.tiles_each, self.across)) if self.tiles_each is not None else [span]
+        tiles = (
+            range(span * self.tiles_each, min((span + 1) * self.tiles_each, self.across))
+            if self.tiles_each is not None
+            else [span]
+        )
         top = (row * tiling.cubes + cluster.rank) * tiling.rows
         return part, batch, top, span, tiles, first, min(first + self.steps_each, self.steps)
+
+
+def units_with_loader(planes: int) -> int:
+    """Planes that give up registers must be a whole group of four."""
+    return 32 * (planes + (4 if planes > 4 else 1))
 
 
 def _side_by_side(total: Any, count: int) -> Any:
@@ -61,16 +72,18 @@ def _side_by_side(total: Any, count: int) -> Any:
 def on_hopper(a: Operand, bs: Any, result: Any, work: Work, tiling: Const[Tiling], pieces: Const[int]) -> None:
     """One unit loads, and each group of four planes has one or two blocks of 64 rows."""
     (rows, columns, depth, stages), planes, b = tiling[:4], tiling.planes[0], bs[0]
+    live = tiling.live_rows or rows
     lefts, rights = a.tiles((stages, pieces), rows, depth), b.tiles((stages, pieces), columns * len(bs), depth)
     pipeline, writers = tile.Pipeline(stages, planes, shared=True), result.open(planes, columns, tiling.blocks)
+    turns = tile.Turns(planes // 4 if tiling.takes_turns else 1)
     layout, count = cb.mma(a.type, b.type, shape=(16, 8, 32 // a.type.size)).c, rows // planes // 16
     tops = [(plane.pos // 4 * count + block) * GROUP_ROWS for block in range(count)]
 
     def load(batch: Any, top: Any, left: Any, step: Any) -> None:
-        stage, landed = pipeline.acquire((lefts[0].size + rights[0].size) * a.type.size)
+        stage, landed = pipeline.acquire((pieces * live * depth + rights[0].size) * a.type.size)
         for piece in range(pieces):
             which = batch if pieces == 1 else [*batch, piece]
-            k = a.load(lefts[stage, piece], landed, which, top, step)
+            k = a.load(a.upright(a.upright(lefts[stage, piece])[:live]), landed, which, top, step)
             for j, each in enumerate(bs):
                 share = b.upright(b.upright(rights[stage, piece])[j * columns : (j + 1) * columns])
                 each.load_at(share, landed, which, left, k, tiling.cubes)
@@ -78,23 +91,25 @@ def on_hopper(a: Operand, bs: Any, result: Any, work: Work, tiling: Const[Tiling
     def product(stage: Any, top: Any, total: Any, i: int = 0, j: int = 0) -> Any:
         return cb.group_mma(a.upright(lefts[stage, i])[top:], b.upright(rights[stage, j]).T, total)
 
-    def summed_inside(totals: Any, first: Any, last: Any) -> Any:
-        for step in cb.unroll(range(first, last), by=1):
+    def summed_inside(first: Any, last: Any) -> Any:
+        stage = pipeline.wait()
+        totals = [product(stage, top, None) for top in tops]
+        for _ in cb.unroll(range(first + 1, last), by=1):
             stage = pipeline.wait()
             totals = [product(stage, top, total) for top, total in zip(tops, totals, strict=True)]
             cb.group_wait(pending=count)
-            if step > first:
-                pipeline.release(behind=1)
+            pipeline.release(behind=1)
         totals = [cb.group_wait(total) for total in totals]
         pipeline.release()
         return totals
 
-    def summed_outside(totals: Any, first: Any, last: Any) -> Any:
+    def summed_outside(first: Any, last: Any) -> Any:
         """The tensor cores truncate their sums, and keep few digits of those of 8-bit floats."""
+        totals = [layout.tiled(16, columns * len(bs))(0) for _ in tops]
         for _ in cb.unroll(range(first, last), by=1):
             stage, before, totals = pipeline.wait(), totals, []
             for top, total in zip(tops, before, strict=True):
-                partial = None
+                partial: Any = None
                 for i, j in TERMS[-1 if pieces == 1 else 0 :]:
                     partial = product(stage, top, partial, i, j)
                 partial = cb.group_wait(partial)
@@ -106,7 +121,7 @@ def on_hopper(a: Operand, bs: Any, result: Any, work: Work, tiling: Const[Tiling
     if plane.pos >= planes:
         if planes > 4:
             cb.set_registers(40)
-        if plane.pos == planes and plane.lane == 0:
+        if plane.pos == planes and plane.elect():
             for number in tile.shared_out(work.count):
                 _, batch, top, _, tiles, first, last = work.piece(number, tiling)
                 for across in tiles:
@@ -120,21 +135,27 @@ def on_hopper(a: Operand, bs: Any, result: Any, work: Work, tiling: Const[Tiling
             part, batch, top, span, tiles, first, last = work.piece(number, tiling)
             corners, states = [(*batch, top + at + plane.pos % 4 * 16) for at in tops], [result.start(whole)] * count
             for across in tiles:
-                totals = summed([layout.tiled(16, columns * len(bs))(0) for _ in tops], first, last)
+                places = [(*corner, across * columns) for corner in corners]
+                fetched = [result.fetch(whole, place) if count == 1 else None for place in places]
+                totals = summed(first, last)
+                turns.wait()
                 states = [
-                    result.add(writers, state, _side_by_side(total, len(bs)), part, (*corner, across * columns))
-                    for state, total, corner in zip(states, totals, corners, strict=True)
+                    result.add(writers, state, _side_by_side(total, len(bs)), part, place, early)
+                    for state, total, place, early in zip(states, totals, places, fetched, strict=True)
                 ]
+                turns.pass_on()
             for state, corner in zip(states, corners, strict=True):
                 result.finish(state, whole, span, corner)
 
 
-def in_fragments(a: Operand, bs: Any, result: Any, work: Work, tiling: Const[Tiling], is_needed: Any) -> None:
+def in_fragments(
+    a: Operand, bs: Any, result: Any, work: Work, tiling: Const[Tiling], mma: cb.Mma, is_needed: Any
+) -> None:
     """The whole cube loads, and each plane has a block of the tile."""
     if is_needed is not None and not is_needed[0]:
         return
     (rows, columns, depth, stages), (down, along), operands = tiling[:4], tiling.planes, (a, *bs)
-    mma, height, width = cb.mma(a.type, bs[0].type, accumulator=total_type(a.type)), rows // down, columns // along
+    height, width = rows // down, columns // along
     rings = [each.tiles((stages,), columns if k else rows, depth) for k, each in enumerate(operands)]
     layout, writers = mma.c.tiled(height, width), result.open(plane.count, width, tiling.blocks)
     part, batch, top, span, tiles, first, last = work.piece(cube.pos, tiling)
@@ -153,10 +174,11 @@ def in_fragments(a: Operand, bs: Any, result: Any, work: Work, tiling: Const[Til
         totals = [layout(0) for _ in bs]
         for _, stage in tile.ring(last - first, stages, start, finish):
             left, *rights = [each.upright(ring[stage]) for each, ring in zip(operands, rings, strict=True)]
-            totals = [
-                tile.multiply(mma, left[row:], right[column:].T, total, depth)
-                for right, total in zip(rights, totals, strict=True)
-            ]
+            pairs = [(right[column:].T, total) for right, total in zip(rights, totals, strict=True)]
+            if a.type is cb.f32:  # a sum in two levels keeps more digits
+                totals = [total + tile.multiply(mma, left[row:], right, layout(0), depth) for right, total in pairs]
+            else:
+                totals = [tile.multiply(mma, left[row:], right, total, depth) for right, total in pairs]
         state = result.add(writers, state, totals, part, (*batch, top + row, across * columns + column))
     result.finish(state, layout, span, (*batch, top + row))
 

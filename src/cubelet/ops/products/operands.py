@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import cubelet as cb
@@ -26,6 +26,7 @@ class Operand:
     format: Const[Format | None] = None  # of packed codes
     scales: Any = None  # (*batch, rows, blocks)
     block: Const[int] = 1
+    is_read_once: Const[bool] = False
 
     @property
     def is_plain(self) -> bool:
@@ -102,7 +103,9 @@ class Operand:
         for rank in range(cubes):
             if cubes == 1 or cb.cluster.rank == rank:
                 mine, ranks = stored[rank * lines : (rank + 1) * lines], (1 << cubes) - 1 if cubes > 1 else None
-                cb.tensor_map(self.data).load(mine, (*batch, top + rank * lines, left), barrier, ranks=ranks)
+                cb.tensor_map(self.data).load(
+                    mine, (*batch, top + rank * lines, left), barrier, ranks=ranks, once=self.is_read_once
+                )
 
     def load(self, stored: Any, barrier: Any, batch: Any, row: Any, step: Any) -> Any:
         """For the left operand, which says where along k a step is."""
@@ -110,23 +113,20 @@ class Operand:
         self.load_at(stored, barrier, batch, row, k)
         return k
 
-    def count_steps(self, depth: int, each: int) -> int:
-        """Of `load`."""
-        return -(-depth // each)
-
 
 def matrix(x: Array, type: DType, **decoding: Any) -> Operand:
     """From (*batch, rows, depth)."""
     (rows, depth), (down, along), packing = x.shape[-2:], map(abs, x.strides[-2:]), decoding.get("format")
     is_turned = rows > 1 and (0 < down < along or depth == 1) and not packing
-    return Operand(layouts.transposed(x) if is_turned else x, type, is_turned, packing.per_byte if packing else 1, **decoding)
+    data, width = layouts.transposed(x) if is_turned else x, packing.per_byte if packing else 1
+    return Operand(data, type, is_turned, width, **decoding)
 
 
 @dataclass(frozen=True)
 class Patches(Operand):
     """Of (pictures, height, width, channels). A row is a place of the window, and the batch is the groups."""
 
-    window: Const[Window] = Window((), (), (), ())
+    window: Const[Window] = field(kw_only=True)
     places: Any = (1, 1)  # down and across
     channels: int = 1  # in a group
     piece_rows: int = 0  # if the pieces of an `f32` follow one another as more pictures
@@ -137,7 +137,8 @@ class Patches(Operand):
         steps = zip(place, tap, *self.window[1:], strict=True)
         y, x = [at * stride - padding + k * dilation for at, k, stride, padding, dilation in steps]
         count, height, width, _ = self.data.shape
-        is_inside = (picture < count) & (tap[0] < self.window.size[0]) & (0 <= y) & (y < height) & (0 <= x) & (x < width)
+        exists = (picture < count) & (tap[0] < self.window.size[0])
+        is_inside = exists & (0 <= y) & (y < height) & (0 <= x) & (x < width)
         return (picture, y, x, batch[0] * self.channels + channel), is_inside
 
     def load(self, stored: Any, barrier: Any, batch: Any, row: Any, step: Any) -> Any:
@@ -146,6 +147,3 @@ class Patches(Operand):
         corner = row + sum(piece) * self.piece_rows, group * self.channels + run * depth
         cb.im2col_map(self.data, *self.window).load(stored, corner, barrier, tap=divmod(tap, self.window.size[1]))
         return tap * self.channels + run * depth
-
-    def count_steps(self, depth: int, each: int) -> int:
-        return depth // self.channels * -(-self.channels // each)

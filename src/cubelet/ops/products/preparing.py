@@ -25,7 +25,8 @@ def with_widest_runs(operand: Operand) -> Operand:
     steps = [step for n, step in zip(x.shape[:-1], x.strides, strict=False) if n > 1]
     count = math.gcd(WIDEST_ACCESS // size, length, *(n // x.dtype.size for n in (x.pointer, *steps)))
     width = (count if x.strides[-1] == x.dtype.size else 1) * operand.per_byte
-    return replace(operand, width=width if operand.scales is None or operand.is_turned else math.gcd(width, operand.block))
+    has_one_scale = operand.scales is not None and not operand.is_turned  # for each run
+    return replace(operand, width=math.gcd(width, operand.block) if has_one_scale else width)
 
 
 def is_ready(operand: Operand) -> bool:
@@ -38,13 +39,14 @@ def is_ready(operand: Operand) -> bool:
 
 def distinct(x: Array) -> Array:
     """Without the repeats along its batch's broadcast axes."""
-    shape = [1 if k < x.ndim - 2 and not step else n for k, (n, step) in enumerate(zip(x.shape, x.strides, strict=True))]
-    return layouts.view(x, shape, x.strides)
+    batch = [n if step else 1 for n, step in zip(x.shape[:-2], x.strides, strict=False)]
+    return layouts.view(x, (*batch, *x.shape[-2:]), x.strides)
 
 
 def _padded(plan: Plan, shape: tuple[int, ...], type: DType) -> Array:
     grain = 128 // type.size if shape[-1] > 1024 else WIDEST_ACCESS // type.size
-    return layouts.sliced(plan.scratch((*shape[:-1], layouts.ceil_div(shape[-1], grain) * grain), type), -1, 0, shape[-1])
+    whole = plan.scratch((*shape[:-1], layouts.ceil_div(shape[-1], grain) * grain), type)
+    return layouts.sliced(whole, -1, 0, shape[-1])
 
 
 def _decode(operand: Operand, out: Tensor) -> None:

@@ -11,10 +11,12 @@ from cubelet import Const, plane, tile
 from ..parts.values import as_tuple
 from ..reductions.reducers import Reducer
 
+_GROUP = 8  # items
+
 
 @dataclass(frozen=True)
 class Epilogue:
-    """`arrays` are broadcast to (*batch, rows, columns). They are the scales or a bias, and then those for `function`."""
+    """`arrays` are broadcast to (*batch, rows, columns): the scales or a bias, and then those for `function`."""
 
     function: Any = None
     arrays: Any = ()
@@ -39,14 +41,20 @@ class Epilogue:
     def at(self, index: Any, sums: Any) -> Any:
         return self.of(*sums, *[x[index] for x in self.arrays])
 
-    def of_fragments(self, sums: Any, corner: Any, shape: Any, is_whole: bool) -> Any:
-        """For a block of a matrix of this shape."""
-        (*batch, top, left), layout, items = corner, sums[0].layout, list(sums[1:])
+    def fetch(self, layout: Any, corner: Any, is_whole: bool) -> Any:
+        """The arrays' fragments for a block."""
+        (*batch, top, left), found = corner, []
         for x, axes in zip(self.arrays, self.flat, strict=True):
             part = layout.astype(x.dtype)
             for axis in axes:
                 part = part.collapsed(axis)
-            items.append(part.load(x[*batch, top:, left:], fill=None if is_whole else 0))
+            found.append(part.load(x[*batch, top:, left:], fill=None if is_whole else 0))
+        return found
+
+    def of_fragments(self, sums: Any, corner: Any, shape: Any, is_whole: bool, fetched: Any = None) -> Any:
+        """For a block of a matrix of this shape."""
+        (top, left), layout = corner[-2:], sums[0].layout
+        items = [*sums[1:], *(self.fetch(layout, corner, is_whole) if fetched is None else fetched)]
         if is_whole or not self.may_fault:
             return sums[0].map(self.of, *items)
 
@@ -74,7 +82,10 @@ class Stored:
     def start(self, layout: Any) -> Any:
         return ()
 
-    def add(self, writers: Any, state: Any, sums: Any, part: Any, corner: Any) -> Any:
+    def fetch(self, layout: Any, corner: Any) -> Any:
+        return None
+
+    def add(self, writers: Any, state: Any, sums: Any, part: Any, corner: Any, fetched: Any = None) -> Any:
         (*batch, top, left), width = corner, writers[0].columns
         if top < self.outs[0].shape[-2]:
             for column in cb.unroll(range(0, sums[0].shape[1], width)):
@@ -95,7 +106,7 @@ class Reduced:
 
     outs: Any
     epilogue: Epilogue
-    reducer: Const[Reducer]
+    reducer: Const[Any]
     columns: int
     is_final: Const[bool]
     is_whole: Const[bool] = False
@@ -106,15 +117,31 @@ class Reduced:
     def start(self, layout: Any) -> Any:
         return tuple(self.reducer.identity() for _ in layout.by_row())
 
-    def add(self, writers: Any, state: Any, sums: Any, part: Any, corner: Any) -> Any:
-        reducer, left = self.reducer, corner[-1]
-        values = self.epilogue.of_fragments(sums, corner, (self.outs[0].shape[-1], self.columns), self.is_whole)
+    def fetch(self, layout: Any, corner: Any) -> Any:
+        """Ahead of the product, if it is only one row or column."""
+        is_little = len(self.epilogue.flat) == 1 and self.epilogue.flat[0]
+        return self.epilogue.fetch(layout, corner, self.is_whole) if is_little else None
+
+    def add(self, writers: Any, state: Any, sums: Any, part: Any, corner: Any, fetched: Any = None) -> Any:
+        reducer, left, shape = self.reducer, corner[-1], (self.outs[0].shape[-1], self.columns)
+        values = self.epilogue.of_fragments(sums, corner, shape, self.is_whole, fetched)
         if not self.is_whole:
             nothing, columns = as_tuple(reducer.identity())[0], tile.indices(values.layout)[1]
             values = values.map(lambda x, column: x if left + column < self.columns else nothing, columns)
         first = left + values.layout.origin(plane.lane)[1]
-        parts = tile.fold_rows(values, lambda items, offsets: reducer.fold(items, first, offsets, 1))
+        rows = [([values.values[k] for k in places], offsets) for places, offsets in values.layout.by_row()]
+        parts = [self._fold(items, first, offsets) for items, offsets in rows]
         return tuple(reducer.combine(old, new) for old, new in zip(state, parts, strict=True))
+
+    def _fold(self, items: Any, first: Any, offsets: Any) -> Any:
+        """To find an index, it is less work to find the group first, and then look only in that."""
+        if self.reducer.needs_indices and len(items) > 2 * _GROUP and not len(items) % _GROUP:
+            groups = [cb.Vector(items[k : k + _GROUP]) for k in range(0, len(items), _GROUP)]
+            group = self.reducer.fold([self.reducer.choose(each) for each in groups], 0, range(len(groups)), 1)[1]
+            items, first, offsets = groups[0], first + group * offsets[_GROUP], offsets[:_GROUP]
+            for k in cb.unroll(range(1, len(groups))):
+                items = cb.select(group == k, groups[k], items)
+        return self.reducer.fold(items, first, offsets, 1)
 
     def finish(self, state: Any, layout: Any, span: Any, corner: Any) -> None:
         (*batch, top), rows = corner, tile.indices(layout)[0].values

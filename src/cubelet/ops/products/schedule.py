@@ -10,6 +10,8 @@ import cubelet as cb
 from cubelet import Array, DType
 
 from ...frontend.hardware.tensor_maps import can_map
+from ...lang.memory import WIDEST_ACCESS
+from ...targets import matrices
 from ..elementwise import fill
 from ..host import functions, layouts
 from ..host.layouts import ceil_div
@@ -22,8 +24,10 @@ from .operands import Operand, Patches
 from .results import Epilogue, Reduced, Stored
 
 _TINY_TILE, _SHORT = 64, 64  # cells, and their depth, below which a unit does each by itself
-_REUSE = 192  # times that an operand is read, from which a copy pays for itself
-_BYTES_OF_A_LAUNCH = 1 << 20  # that could be moved in the time that one takes
+_FEW = 256  # rows or columns, for which all the uses of the other operand come at once
+_MANY_CELLS, _SHALLOW = 1 << 24, 2048  # which fill a chip four times over, and a depth
+_REUSE = 64  # times that an element is used, from which a copy pays for itself
+_MANY_PRODUCTS = 1 << 27  # beside which the launch of a copy is little
 
 
 @dataclass
@@ -51,10 +55,10 @@ class Product:
             reduce_into(self.plan, self.reducer, [whole], [whole.ndim - 1], [self.out])
         elif not self.out.size:
             return
+        elif self.plan.on_cpu and self.depth:
+            on_cpu(self)
         elif is_tiny:
             self.launch(kernels.cell_by_cell, cb.over(self.shape), self.a, self.bs, self.stored, self.depth)
-        elif self.plan.on_cpu:
-            on_cpu(self)
         else:
             self._on_gpu()
 
@@ -65,68 +69,109 @@ class Product:
     def stored(self) -> Stored:
         return Stored((layouts.broadcast(self.out, (1, *self.out.shape)),), self.epilogue)
 
-    def _sizes(self, a: Operand, b: Operand, least_depth: int = 0) -> tilings.Sizes:
-        *batch, rows, columns = self.shape
-        turned = a.is_turned, b.is_turned
-        return tilings.Sizes(math.prod(batch), rows, columns, self.depth, a.type.size, len(self.bs), turned, bool(self.reducer), least_depth)
+    @property
+    def _instruction(self) -> cb.Mma | None:
+        types, offered = (self.a.type, self.bs[0].type, kernels.total_type(self.a.type)), self.plan.target.matrices
+        return next((each for each in offered if (each.a.dtype, each.b.dtype, each.c.dtype) == types), None)
+
+    def _sizes(self, a: Operand, b: Operand) -> tilings.Sizes:
+        (*batch, rows, columns), channels = self.shape, a.channels if isinstance(a, Patches) else 0
+        extents, count = (math.prod(batch), rows, columns, self.depth), self.plan.device.multiprocessors
+        reading = (a.is_turned, b.is_turned), (a.width, b.width)
+        return tilings.Sizes(*extents, a.type.size, len(self.bs), *reading, bool(self.reducer), channels, count)
 
     def _is_worth_preparing(self, operand: Operand) -> bool:
         """It is if it is used many times, or is small beside all that the product moves."""
-        own = preparing.distinct(operand.data).size
+        own, products = preparing.distinct(operand.data).size, math.prod(self.shape) * self.depth
         moved = sum(preparing.distinct(each.data).size for each in (self.a, *self.bs)) + math.prod(self.shape)
-        is_large = math.prod(self.shape) * self.depth >= _REUSE * _BYTES_OF_A_LAUNCH
-        return is_large and (math.prod(self.shape) * self.depth >= _REUSE * own or 8 * own <= moved)
+        return products >= _MANY_PRODUCTS and (products >= _REUSE * own or 8 * own <= moved)
+
+    def _suits_hopper(self) -> bool:
+        a, (batch, *_) = self.a, self.shape
+        if isinstance(a, Patches):
+            has_runs = a.channels >= 16 and (batch == 1 or not a.channels % 16)
+            if not (can_map(a.window) and has_runs and a.type.size > 1):
+                return False
+        is_alike, is_large = len({each.is_turned for each in self.bs}) == 1, max(self.shape[-2:]) >= 64
+        return "group_mma" in self.plan.target.features and len(self.shape) <= 4 and is_large and is_alike
 
     def _on_gpu(self) -> None:
-        plan, a, operands = self.plan, self.a, (self.a, *self.bs)
-        is_patches, has_instruction = isinstance(a, Patches), any(a.type is each.a.dtype for each in plan.target.matrices)
-        least_depth = a.channels if isinstance(a, Patches) and self.shape[0] > 1 else 0
-        is_hopper = "group_mma" in plan.target.features and len(self.shape) <= 4 and max(self.shape[-2:]) >= 64
-        is_hopper &= not isinstance(a, Patches) or (can_map(a.window) and a.channels >= 16 and least_depth % 16 == 0)
-        is_hopper &= len({each.is_turned for each in self.bs}) == 1 and not (is_patches and a.type.size == 1)
-        pays = all(map(self._is_worth_preparing, operands))
-        if is_hopper and a.type is cb.f32 and pays and not self.epilogue.may_fault and all(x.is_plain for x in operands):
-            self._in_pieces(least_depth)
-            return
-        if has_instruction and a.type.size <= 2:
-            a, *bs = (
-                x if preparing.is_ready(x) or isinstance(x, Patches) or not self._is_worth_preparing(x) else preparing.prepared(plan, x, self.in_float)
-                for x in operands
-            )
-            operands = a, *bs
-            if is_hopper and all(map(preparing.is_ready, operands)):
-                self._on_hopper(operands, 1, least_depth)
-                return
-        options = tilings.for_fragments(self._sizes(a, operands[1]), plan.target, plan.device.multiprocessors, has_instruction)
-        self._in_fragments(operands, plan.choose("tiling", options))
+        plan, operands, type = self.plan, (self.a, *self.bs), self.a.type
+        has_instruction, is_plain = bool(self._instruction), all(x.is_plain for x in operands)
+        if type is cb.f32 and self._suits_hopper() and not self.epilogue.may_fault and is_plain:
+            pays = all(self._is_worth_preparing(x) for x in operands)
+            if plan.choose("in_pieces", [pays, not pays]):
+                return self._in_pieces()
+        unready = [x for x in operands if not preparing.is_ready(x) and not isinstance(x, Patches)]
+        if has_instruction and type.size <= 2 and unready:
+            pays = all(self._is_worth_preparing(x) for x in unready)
+            if plan.choose("prepares", [pays, not pays]):
+                made = {id(x): preparing.prepared(plan, x, self.in_float) for x in unready}
+                operands = tuple(made.get(id(x), x) for x in operands)
+        if type.size <= 2 and self._suits_hopper() and all(map(preparing.is_ready, operands)):
+            return replace(self, a=operands[0], bs=operands[1:])._by_alignment()
+        sizes = self._sizes(*map(preparing.with_widest_runs, operands[:2]))
+        tiling = plan.choose("tiling", tilings.for_fragments(sizes, plan.target, has_instruction))
+        return self._in_fragments(operands, tiling)
 
-    def _in_pieces(self, least_depth: int) -> None:
+    def _by_alignment(self) -> None:
+        """The copy engine cannot store rows that are not aligned, but it can store every so many, from some column on.
+
+        That pays where storing is much of the work. The few columns on either side are products of their own.
+        """
+        (batch, *_, rows, columns), out, operands = self.shape, self.out, (self.a, *self.bs)
+        grain, row_bytes = WIDEST_ACCESS // out.dtype.size, 0 if self.reducer else out.strides[-2]
+        period = WIDEST_ACCESS // math.gcd(WIDEST_ACCESS, row_bytes)
+        is_large = rows * columns >= period * _MANY_CELLS and min(rows // period, columns) >= 2 * _FEW
+        is_by_rows = not any(x.is_turned or isinstance(x, Patches) for x in operands)
+        is_simple = batch == 1 and out.strides[-1] == out.dtype.size and is_by_rows
+        if period == 1 or self.depth > _SHALLOW or not (is_large and is_simple):
+            self._on_hopper(operands, 1)
+            return
+        length = (columns - grain) // grain * grain
+        blocks = [(slice(None), slice(grain)), (slice(None), slice(length, None))]
+        for row in range(period):
+            first = -(out.pointer + row * row_bytes) % WIDEST_ACCESS // out.dtype.size
+            blocks.append((slice(row, None, period), slice(first, first + length)))
+        for down, across in blocks:
+            a = replace(self.a, data=layouts.block(self.a.data, down, slice(None)))
+            bs = tuple(replace(b, data=layouts.block(b.data, across, slice(None))) for b in self.bs)
+            part, *arrays = (layouts.block(x, down, across) for x in (out, *self.epilogue.arrays))
+            epilogue = replace(self.epilogue, arrays=tuple(arrays))
+            replace(self, a=a, bs=bs, shape=part.shape, epilogue=epilogue, out=part)._on_hopper((a, *bs), 1)
+
+    def _in_pieces(self) -> None:
         """Where some number is too large for that, a second kernel does it all again in the plain way."""
         operands, is_unusual = (self.a, *self.bs), self.plan.scratch([1], cb.i32)
         fill(self.plan, is_unusual, 0)
         pieces = [preparing.in_pieces(self.plan, x, self.depth, is_unusual) for x in operands]
         lowered = replace(self, epilogue=replace(self.epilogue, factor=preparing.LIFT**-2))
-        lowered._on_hopper(pieces, kernels.PIECES, least_depth)
+        lowered._on_hopper(pieces, kernels.PIECES)
         self._in_fragments(operands, Tiling(64, 32, 16, 2, (4, 1)), is_unusual)
 
-    def _on_hopper(self, operands: Any, pieces: int, least_depth: int) -> None:
+    def _on_hopper(self, operands: Any, pieces: int) -> None:
         (a, *bs), plan = operands, self.plan
-        sizes, count = self._sizes(a, bs[0], least_depth), plan.device.multiprocessors
-        tiling = plan.choose("tiling", tilings.for_hopper(sizes, plan.target, count, pieces, pieces > 1 or a.type.is_small))
+        sizes, count = self._sizes(a, bs[0]), plan.device.multiprocessors
+        tiling = plan.choose("tiling", tilings.for_hopper(sizes, plan.target, pieces, pieces > 1 or a.type.is_small))
+        is_streamed = plan.choose("streamed", [min(sizes.rows, sizes.columns) <= _FEW, False])
+        a = replace(a, is_read_once=is_streamed and sizes.columns <= _FEW and not isinstance(a, Patches))
+        bs = [replace(b, is_read_once=is_streamed and sizes.rows <= _FEW) for b in bs]
 
         def launch(tiling: Tiling, result: Any, work: Work) -> None:
             cubes = min(work.count, count // tiling.cubes) * tiling.cubes
-            shape = cb.grid(cubes, 32 * tiling.planes[0] + (128 if tiling.planes[0] > 4 else 32), tiling.cubes)
+            shape = cb.grid(cubes, kernels.units_with_loader(tiling.planes[0]), tiling.cubes)
             self.launch(kernels.on_hopper, shape, a, tuple(bs), result, work, tiling, pieces)
 
-        self._in_tiles(tiling, a.count_steps(self.depth, tiling.depth), launch)
+        self._in_tiles(tiling, sizes.count_steps(tiling.depth), launch)
 
     def _in_fragments(self, operands: Any, tiling: Tiling, is_needed: Array | None = None) -> None:
-        a, *bs = map(preparing.with_widest_runs, operands)
+        (a, *bs), target = map(preparing.with_widest_runs, operands), self.plan.target
+        types, runs = (a.type, bs[0].type, kernels.total_type(a.type)), (1 + a.is_turned, 1 + bs[0].is_turned)
+        mma = self._instruction or matrices.within_lanes(types, (16, 16, 4), target.plane_size, None, runs)
 
         def launch(tiling: Tiling, result: Any, work: Work) -> None:
             shape = cb.grid(work.count, math.prod(tiling.planes) * self.plan.target.plane_size)
-            self.launch(kernels.in_fragments, shape, a, tuple(bs), result, work, tiling, is_needed)
+            self.launch(kernels.in_fragments, shape, a, tuple(bs), result, work, tiling, mma, is_needed)
 
         self._in_tiles(tiling, ceil_div(self.depth, tiling.depth), launch, may_split=is_needed is None)
 
@@ -136,7 +181,8 @@ class Product:
         steps_each, busy = ceil_div(steps, tiling.parts), math.prod(batch) * down * tiling.cubes
         tiles_each = ceil_div(across, max(may_split * plan.device.multiprocessors // busy, 1)) if reducer else None
         parts, spans = ceil_div(steps, steps_each), ceil_div(across, tiles_each or 1)
-        work = Work(parts * math.prod(batch) * down * spans, tuple(batch), down, spans, across, steps, steps_each, tiles_each)
+        count = parts * math.prod(batch) * down * spans
+        work = Work(count, tuple(batch), down, spans, across, steps, steps_each, tiles_each)
         is_whole = not (rows % (tiling.rows * tiling.cubes) or columns % tiling.columns)
         tiling, stored = tiling._replace(parts=min(parts, 2)), self.stored
         if reducer:
@@ -149,4 +195,5 @@ class Product:
             launch(tiling, Stored(sums, None), work)
             self.launch(results.add_parts, cb.over(self.shape), sums, parts, stored)
         else:
-            launch(tiling, replace(stored, is_whole=is_whole and bool(self.epilogue.arrays or self.epilogue.may_fault)), work)
+            minds_edges = bool(self.epilogue.arrays or self.epilogue.may_fault)
+            launch(tiling, replace(stored, is_whole=is_whole and minds_edges), work)

@@ -1,4 +1,4 @@
-"""Which tiles suit a product, by a rough model of its time in cycles. Each function gives its best few, best first."""
+"""Which tiles suit a product, by a model of its time in cycles, whose constants were fitted on an H100."""
 
 from __future__ import annotations
 
@@ -9,18 +9,29 @@ from typing import NamedTuple
 
 from ...targets import Target
 from ...tile.writer import ROW_BYTES, ROWS
-from ..host.layouts import ceil_div
+from ..host.layouts import ceil_div, power_of_two
 from .kernels import GROUP_ROWS, TERMS, Tiling
 
-_KEPT = 12
+KEPT = 12  # of the best, for tuning to choose among
+FOR_BARRIERS = 1024  # bytes of shared memory
 _MOST_STAGES, _MOST_PARTS = 8, 128
-_FOR_BARRIERS = 1024  # bytes of shared memory
-_SECOND_LAUNCH = 3500  # cycles
-_FROM_CACHE, _INTO_ONE, _FROM_MEMORY = 4200, 56, 1700  # bytes in a cycle: to all multiprocessors, to one, and to all
+
+
+class Rates:
+    """In cycles, or in bytes or products for each."""
+
+    from_cache, into_one, from_memory = 6200.0, 68.0, 1400.0  # to all multiprocessors, to one, and to all
+    in_short_lines = 1.04  # how much longer memory takes if it is read 128 bytes at a time
+    second_launch, each_part, of_parts = 3600.0, 20.0, 8000.0
+    of_clusters, in_clusters, in_step, one_group = 400.0, 1.12, 30.0, 0.95
+    latency, of_a_tile, leaving = 1700.0, 450.0, 9.0
+    # Without Hopper's instructions.
+    of_tensor_cores, of_lanes, of_repeats = 2700.0, 80.0, 5.0
+    of_a_step, of_a_start, of_a_load, of_a_cube, enough_planes, enough_lanes = 3300.0, 500.0, 6.5, 22.0, 6.5, 7.0
 
 
 class Sizes(NamedTuple):
-    """Of a product."""
+    """Of a product, and of the chip."""
 
     batch: int
     rows: int
@@ -29,84 +40,137 @@ class Sizes(NamedTuple):
     item: int  # bytes, of an operand's element
     products: int
     is_turned: tuple[bool, bool]
+    widths: tuple[int, int]  # of the operands' runs
     is_reduced: bool
-    least_depth: int = 0  # that every step along k has to divide, if one has
+    channels: int  # for a convolution: no step of a tensor map runs past the end of them
+    multiprocessors: int
+
+    def count_tiles(self, tiling: Tiling) -> int:
+        down = ceil_div(self.rows, tiling.rows * tiling.cubes) * tiling.cubes
+        return self.batch * down * ceil_div(self.columns, tiling.columns) * tiling.parts
+
+    def count_steps(self, depth: int) -> int:
+        """Through tensor maps."""
+        run = self.channels or self.depth
+        return self.depth // run * ceil_div(run, depth)
+
+    def reading(self, line: int) -> float:
+        elements = self.batch * (self.rows * (self.channels or self.depth) + self.products * self.columns * self.depth)
+        is_short = line < 256 and not self.is_turned[self.rows < self.columns] and self.depth * self.item > line
+        return elements * self.item / Rates.from_memory * (Rates.in_short_lines if is_short else 1)
+
+    def second_step(self, parts: int) -> float:
+        moved = 8 * parts * self.batch * self.rows * self.columns * self.products
+        return (Rates.second_launch + parts * Rates.each_part + moved / Rates.of_parts) * (parts > 1)
+
+    def split(self, tiling: Tiling, room: int, steps: int) -> list[Tiling]:
+        """Along k too, where there are too few tiles to fill the chip."""
+        most = 1 if self.is_reduced else min(room // self.count_tiles(tiling), steps // 2, _MOST_PARTS)
+        counts = {1, *(ceil_div(steps, ceil_div(steps, n)) for n in (most, most // 2) if n > 1)}
+        return [tiling._replace(parts=parts) for parts in sorted(counts)]
 
 
-def _parts(sizes: Sizes, tiles: int, room: int, steps: int) -> list[int]:
-    """Into how many k may be split, where there are too few tiles to fill the chip."""
-    most = 1 if sizes.is_reduced else min(room // tiles, steps // 2, _MOST_PARTS)
-    return sorted({1, *(ceil_div(steps, ceil_div(steps, n)) for n in (most, most // 2) if n > 1)})
+def _overlapped(*times: float) -> float:
+    """A little more than the longest."""
+    return float(sum(time**4 for time in times) ** 0.25)
 
 
-def _second_step(sizes: Sizes, parts: int) -> float:
-    moved = 8 * parts * sizes.batch * sizes.rows * sizes.columns * sizes.products
-    return (_SECOND_LAUNCH + moved / _FROM_CACHE) * (parts > 1)
+def time_on_hopper(sizes: Sizes, tiling: Tiling, pieces: int) -> float:
+    (rows, columns, depth), line, tiles = tiling[:3], tiling.depth * sizes.item, sizes.count_tiles(tiling)
+    waves, busy = ceil_div(tiles, sizes.multiprocessors), min(tiles, sizes.multiprocessors)
+    width = columns * sizes.products
+    loaded = pieces * line * (min(rows, sizes.rows) + min(columns, sizes.columns) * sizes.products / tiling.cubes)
+    filled = pieces * ((tiling.live_rows or rows) + width)
+    instructions = (len(TERMS) if pieces > 1 else 1) * rows // GROUP_ROWS * line / 32
+    computing = instructions * max(width / 2, (GROUP_ROWS + width) / 4 + 8)
+    computing *= (Rates.one_group + (pieces > 1 or sizes.item == 1) / 2) if tiling.planes[0] == 4 else 1
+    step = _overlapped(
+        computing,
+        loaded * busy / Rates.from_cache,
+        filled * max(line, 128) / Rates.into_one,
+        Rates.latency / (tiling.stages - 1),
+    )
+    step += Rates.in_step * (tiling.cubes > 1) * rows / GROUP_ROWS
+    leaving = rows * width / Rates.leaving * (1 + (tiling.parts > 1)) / 2
+    working = waves * (ceil_div(sizes.count_steps(depth), tiling.parts) * step + Rates.of_a_tile + leaving)
+    reading = pieces * sizes.reading(line) * (Rates.in_clusters if tiling.cubes > 1 else 1)
+    ends = step + leaving + Rates.of_clusters * (tiling.cubes > 1)
+    return _overlapped(working, reading) + ends + sizes.second_step(tiling.parts)
 
 
-def _best(options: Iterator[tuple[float, Tiling]]) -> list[Tiling]:
-    return [tiling for _, tiling in sorted(options)[:_KEPT]]
+def for_hopper(sizes: Sizes, target: Target, pieces: int, keeps_sums: bool) -> list[Tiling]:
+    """Best first. A kernel that `keeps_sums` outside the tensor cores needs registers for a second set."""
 
-
-def for_hopper(sizes: Sizes, target: Target, multiprocessors: int, pieces: int, keeps_sums: bool) -> list[Tiling]:
-    """A kernel that `keeps_sums` outside the tensor cores needs registers for a second set."""
-
-    def options() -> Iterator[tuple[float, Tiling]]:
-        depth = math.gcd(sizes.least_depth, (128 if pieces == 1 else 64) // sizes.item)
-        steps, staging = ceil_div(sizes.depth, depth), ROWS * ROW_BYTES * (not sizes.is_reduced)
-        widths = (16, 32, 64, 96, 128, 160, 192, 224, 256)
-        for (planes, blocks), width, cubes in itertools.product([(4, 1), (8, 1), (8, 2)], widths, (1, 2)):
-            rows, columns = planes // 4 * blocks * GROUP_ROWS, width // sizes.products
-            down, across = ceil_div(sizes.rows, rows * cubes), ceil_div(sizes.columns, columns)
-            if (blocks + keeps_sums) * width > (384 if keeps_sums else 256) or columns % 16:
+    def options() -> Iterator[Tiling]:
+        staging, grain = ROWS * ROW_BYTES * (not sizes.is_reduced), 16 if sizes.products == 1 else 64
+        lines = (64,) if pieces > 1 else (128,) if keeps_sums else (128, 256)
+        shapes = itertools.product([(4, 1), (8, 1), (8, 2)], (16, 32, 64, 96, 128, 160, 192, 224, 256), (1, 2), lines)
+        for (planes, blocks), width, cubes, line in shapes:
+            rows, columns, depth = planes // 4 * blocks * GROUP_ROWS, width // sizes.products, line // sizes.item
+            if (blocks + keeps_sums) * width > (384 if keeps_sums else 256) or columns % grain:
                 continue
-            if (cubes > 1 and sizes.rows <= rows) or (sizes.products > 1 and columns % 64):
+            if sizes.channels and sizes.batch > 1:  # the next group's channels follow
+                depth = math.gcd(sizes.channels, depth)
+            depth = min(depth, max(power_of_two(sizes.channels or sizes.depth), 32 // sizes.item))
+            if (cubes > 1 and sizes.rows <= rows) or (sizes.is_turned[1] and depth < 8 * cubes):
                 continue
-            stage = pieces * (rows + width) * depth * sizes.item
-            tiles = sizes.batch * down * across * cubes
-            for parts in _parts(sizes, tiles, multiprocessors, steps):
-                writers = sizes.products if parts > 1 else 1
-                free = target.max_shared - _FOR_BARRIERS - 2 * writers * planes * staging
-                if (stages := min(free // stage, _MOST_STAGES)) < 3:
-                    continue
-                busy, loaded = min(tiles * parts, multiprocessors), stage - pieces * width * depth * sizes.item * (1 - 1 / cubes)
-                terms = (len(TERMS) if pieces > 1 else 1) * rows // GROUP_ROWS * depth * sizes.item / 32
-                computing = terms * max(width / 2, (GROUP_ROWS + width) / 4 + 8) * (1 + (planes == 4) * (0.1 + keeps_sums / 2))
-                step = math.hypot(computing, 0.6 * max(loaded * busy / _FROM_CACHE, stage / _INTO_ONE))
-                each = ceil_div(steps, parts) * step + 500 + rows * width / 16
-                cycles = ceil_div(tiles * parts, multiprocessors) * each + _second_step(sizes, parts) + 600 * (cubes > 1)
-                yield cycles, Tiling(rows, columns, depth, stages, (planes, 1), cubes, parts, 2)
+            live = max(power_of_two(sizes.rows), 8) if 2 * sizes.rows <= rows and not sizes.is_turned[0] else 0
+            whole = Tiling(rows, columns, depth, 0, (planes, 1), cubes, blocks=2, live_rows=live)
+            for tiling in sizes.split(whole, sizes.multiprocessors, sizes.count_steps(depth)):
+                writers = sizes.products if tiling.parts > 1 else 1
+                free = target.max_shared - FOR_BARRIERS - 2 * writers * planes * staging
+                takes_turns = planes > 4 and not keeps_sums and sizes.count_tiles(tiling) > sizes.multiprocessors
+                if (stages := min(free // (pieces * (rows + width) * depth * sizes.item), _MOST_STAGES)) >= 4:
+                    yield tiling._replace(stages=stages, takes_turns=takes_turns)
 
-    return _best(options())
+    return sorted(set(options()), key=lambda tiling: (time_on_hopper(sizes, tiling, pieces), tiling))[:KEPT]
 
 
-def for_fragments(sizes: Sizes, target: Target, multiprocessors: int, has_instruction: bool) -> list[Tiling]:
-    def options() -> Iterator[tuple[float, Tiling]]:
+def _shared_bytes(sizes: Sizes, tiling: Tiling) -> int:
+    stage = (tiling.rows + tiling.columns * sizes.products) * tiling.depth * sizes.item
+    return tiling.stages * stage + math.prod(tiling.planes) * sizes.products * ROWS * ROW_BYTES
+
+
+def _resident(sizes: Sizes, tiling: Tiling, target: Target) -> int:
+    """Cubes on a multiprocessor, by their shared memory and roughly by their registers."""
+    planes, sums = math.prod(tiling.planes), tiling.rows * tiling.columns * sizes.products * (1 + (sizes.item > 2))
+    return max(1, min(target.max_shared // _shared_bytes(sizes, tiling), (8 if sums > 2048 * planes else 16) // planes))
+
+
+def time_in_fragments(sizes: Sizes, tiling: Tiling, target: Target, has_instruction: bool) -> float:
+    (rows, _, depth, stages), (down, along), width = tiling[:4], tiling.planes, tiling.columns * sizes.products
+    each, resident = ceil_div(sizes.count_tiles(tiling), sizes.multiprocessors), _resident(sizes, tiling, target)
+    rate = Rates.of_tensor_cores / sizes.item if has_instruction and sizes.item <= 2 else Rates.of_lanes
+    enough = Rates.enough_planes if has_instruction else Rates.enough_lanes
+    computing = rows * width * depth / rate * max(1, enough / (down * along * min(each, resident))) ** 0.5
+    loads = (rows / sizes.widths[0] + width / sizes.widths[1]) * depth / 32
+    shared_out = (rows * along + width * down) * depth * sizes.item / 128 * (1 if has_instruction else Rates.of_repeats)
+    moving = shared_out + loads * Rates.of_a_load
+    steps, waves = ceil_div(sizes.depth, depth * tiling.parts), max(each / resident, 1)
+    waiting = waves * (Rates.of_a_start + Rates.of_a_step * (steps - 1) / max(stages - 1, 1))
+    working = math.hypot(each * steps * computing, each * steps * moving, waiting)
+    working += each * (Rates.of_a_cube + rows * width / Rates.leaving)
+    return _overlapped(working, sizes.reading(depth * sizes.item)) + sizes.second_step(tiling.parts)
+
+
+def for_fragments(sizes: Sizes, target: Target, has_instruction: bool) -> list[Tiling]:
+    """Best first."""
+
+    def options() -> Iterator[Tiling]:
         is_async, extents = "copy_async" in target.features, (16, 32, 64, 128)
-        most = target.plane_size * (128 if has_instruction and sizes.item < 8 else 64 if sizes.item < 8 else 32)
+        most = target.plane_size * (32 if sizes.item == 8 else 128 if has_instruction and sizes.item <= 2 else 64)
         for rows, columns, line in itertools.product(extents, extents, (64, 128)):
             down, along = min(max(rows // 32, 1), 2), min(max(columns // 32, 1), 2 if rows > 32 else 4)
             down, along = (min(rows // 16, 4), 1) if sizes.is_reduced else (down, along)
-            while rows * columns * sizes.products > most * down * along and down * along < 8 and rows > 16 * down:
+            depth, cells = line // sizes.item, rows * columns * sizes.products
+            loads = (rows / sizes.widths[0] + columns * sizes.products / sizes.widths[1]) * depth / target.plane_size
+            while (cells > most * down * along or loads > 32 * down * along) and down * along < 8 and rows > 16 * down:
                 down *= 2
-            depth, planes, width = line // sizes.item, down * along, columns * sizes.products
-            is_narrow = any(n * sizes.item < 32 for n, turned in zip((rows, columns), sizes.is_turned, strict=True) if turned)
-            if rows * width > most * planes or is_narrow:
-                continue
-            steps, stage = ceil_div(sizes.depth, depth), (rows + width) * line
-            fixed = planes * sizes.products * ROWS * ROW_BYTES
-            stages = min(steps, (4 if stage <= 16 << 10 else 3) if is_async else 2)
-            if (shared := stages * stage + fixed) > target.max_shared:
-                continue
-            resident = max(1, min(target.max_shared // shared, (8 if rows * width > 2048 * planes else 16) // planes))
-            tiles = sizes.batch * ceil_div(sizes.rows, rows) * ceil_div(sizes.columns, columns)
-            for parts in _parts(sizes, tiles, multiprocessors * resident, steps):
-                each = ceil_div(tiles * parts, multiprocessors)
-                rate = (2400 / sizes.item if sizes.item <= 2 else 110) if has_instruction else 100
-                reading = (rows * along + width * down) * line / 128 + stage / 64
-                step = math.hypot(rows * width * depth / rate * max(1, 4 / (planes * min(each, resident))), reading)
-                waiting = 1100 / max(stages - 1, 1) * ceil_div(each, resident)
-                cycles = ceil_div(steps, parts) * math.hypot(each * step, waiting) + each * (100 + rows * width / 16)
-                yield cycles + _second_step(sizes, parts), Tiling(rows, columns, depth, stages, (down, along), 1, parts)
+            is_narrow = any(n * sizes.item < 32 for n in itertools.compress((rows, columns), sizes.is_turned))
+            steps = ceil_div(sizes.depth, depth)
+            stages = min(steps, (4 if (rows + columns * sizes.products) * line <= 16 << 10 else 3) if is_async else 2)
+            whole = Tiling(rows, columns, depth, stages, (down, along))
+            if cells <= most * down * along and not is_narrow and _shared_bytes(sizes, whole) <= target.max_shared:
+                yield from sizes.split(whole, sizes.multiprocessors * _resident(sizes, whole, target), steps)
 
-    return _best(options())
+    return sorted(options(), key=lambda tiling: time_in_fragments(sizes, tiling, target, has_instruction))[:KEPT]
