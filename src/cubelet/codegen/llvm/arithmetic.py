@@ -5,7 +5,7 @@ from __future__ import annotations
 from ...ir.nodes import Constant, Op, Value
 from ...ir.ops import AS_WRITTEN, COMPARISONS
 from ...ir.types import DType, f16, f32, i32, i64
-from .function import Function, Typed, literal, scalar_type
+from .function import Function, Mask, Typed, literal, scalar_type
 
 _FLOAT = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 _FLOAT_INTRINSICS = {"abs": "fabs", "fmin": "minnum", "fmax": "maxnum", "min": "minimum", "max": "maximum"}
@@ -30,7 +30,8 @@ def compute(f: Function, op: Op, fast_math: bool) -> Typed:
         condition = f.shaped(op.args[0], f.variance.varies(op.args[0]))
         return f.select(condition, *(f.shaped(arg, wide) for arg in op.args[1:]))
     if code in COMPARISONS and wide and isinstance(op.attr, int) and None not in (f.variance[arg] for arg in op.args):
-        _compare_in_scalars(f, op)
+        if flags := _compare_in_scalars(f, op):
+            return flags
         args = [f.vector(arg, "i32" if op.attr <= 32 else "") for arg in op.args]
     else:
         args = [f.shaped(arg, wide) for arg in op.args]
@@ -42,30 +43,32 @@ def compute(f: Function, op: Op, fast_math: bool) -> Typed:
     return _float(f, op, args, fast_math) if type.is_float else _integer(f, op, args)
 
 
-def _compare_in_scalars(f: Function, op: Op) -> None:
-    """Where the operands move steadily and cannot wrap, the lanes that pass are a run, found with no vector work."""
+def _compare_in_scalars(f: Function, op: Op) -> Typed | None:
+    """Where the operands move steadily and cannot wrap, the lanes that pass are a run, whose ends are scalars."""
     a, b = op.args
     slope = (f.variance[a] or 0) - (f.variance[b] or 0)
     if op.attr > 60 or abs(slope) != 1 or (op.code == "below" and f.variance[b]):
-        return
+        return None
 
-    def under(bound: Typed) -> Typed:
+    def under(bound: Typed) -> Mask:
         """The lanes k with k < bound."""
         count = f.intrinsic("smin", f.intrinsic("smax", bound, Typed("i64", "0")), Typed("i64", str(f.lanes)))
-        return f.resize(f.binary("add", f.binary("shl", Typed("i64", "1"), count), -1), f.bits_type)
+        bits = f.resize(f.binary("add", f.binary("shl", Typed("i64", "1"), count), -1), f.bits_type)
+        return Mask(f.binary("icmp slt", f.sequence("i32", range(f.lanes)), f.splat(f.resize(count, "i32"))), bits)
 
-    def less(room: Typed) -> Typed:
+    def less(room: Typed) -> Mask:
         """The lanes k with slope * k < room."""
-        return under(room) if slope > 0 else f.binary("xor", under(f.binary("sub", Typed("i64", "1"), room)), -1)
+        return under(room) if slope > 0 else f.opposite(under(f.binary("sub", Typed("i64", "1"), room)))
 
     room = f.binary("sub", f.scalar(b), f.scalar(a))
-    bits = less(f.binary("add", room, 1) if op.code == "le" else room)
+    mask = less(f.binary("add", room, 1) if op.code == "le" else room)
     if op.code == "below":
-        bits = f.binary("and", bits, f.binary("xor", less(f.binary("sub", Typed("i64", "0"), f.scalar(a))), -1))
+        mask = f.both(mask, f.opposite(less(f.binary("sub", Typed("i64", "0"), f.scalar(a)))))
     elif op.code in ("eq", "ne"):
-        bits = f.binary("xor", bits, less(f.binary("add", room, 1)))
-        bits = f.binary("xor", bits, -1) if op.code == "ne" else bits
-    f.bits[op.result] = bits
+        mask = f.both(f.opposite(mask), less(f.binary("add", room, 1)))
+        mask = f.opposite(mask) if op.code == "ne" else mask
+    f.bits[op.result] = mask.bits
+    return mask.vector
 
 
 def _float(f: Function, op: Op, args: list[Typed], fast_math: bool) -> Typed:

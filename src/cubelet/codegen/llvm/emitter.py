@@ -21,7 +21,7 @@ from .arithmetic import compute
 from .function import Function, Mask, Typed, scalar_type
 from .memory import PADDING, Memory
 
-_STACK_BYTES = 64 << 10
+_STACK_BYTES = 8 << 10  # beyond which `malloc` is quicker, since its memory need not be cleared
 
 
 class _Emitter:
@@ -188,10 +188,11 @@ class _Emitter:
                 heap[buffer], on_heap = on_heap + PADDING, on_heap + size
         if not heap:
             return tables, None
-        memory = f.call("ptr", "calloc", Typed("i64", str(on_heap)), Typed("i64", "1"))
-        self.bases |= {
-            buffer: f.emit("ptr", f"getelementptr i8, {memory}, i64 {start}") for buffer, start in heap.items()
-        }
+        memory = f.call("ptr", "malloc", Typed("i64", str(on_heap + 63)))
+        f.do(f'call void asm sideeffect "", "r,~{{memory}}"({memory})')  # for all that LLVM knows, this fills it
+        past = f.after(memory, "i8", 63)
+        aligned = f.call("ptr", "llvm.ptrmask", past, Typed("i64", "-64"), overloads=["ptr", "i64"])
+        self.bases |= {buffer: f.after(aligned, "i8", start) for buffer, start in heap.items()}
         return tables, memory
 
 

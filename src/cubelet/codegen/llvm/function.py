@@ -57,6 +57,7 @@ class Function:
         self.values: dict[Value, Typed] = {}
         self.bits: dict[Value, Typed] = {}  # for a flag whose lanes can be had as an integer without vector work
         self.mask: Mask | None = None  # None when every lane is active
+        self.loops = 0  # that enclose what is emitted next
         self.wish = ""  # the name for what is emitted next
         self.bits_type = f"i{lanes}"
         for taken in ("entry", "body", "done", "arguments", "first", "last", "failed"):
@@ -170,9 +171,14 @@ class Function:
     def where(self, flag: Value, truth: bool = True) -> Mask:
         """The active lanes in which a flag has this truth. There may be none."""
         mask = Mask(self.vector(flag), self.flag_bits(flag))
-        if not truth:
-            mask = Mask(self.binary("xor", mask.vector, 1), self.binary("xor", mask.bits, -1))
-        return Mask(*(self.binary("and", a, b) for a, b in zip(mask, self.mask, strict=True))) if self.mask else mask
+        mask = mask if truth else self.opposite(mask)
+        return self.both(mask, self.mask) if self.mask else mask
+
+    def opposite(self, mask: Mask) -> Mask:
+        return Mask(self.binary("xor", mask.vector, 1), self.binary("xor", mask.bits, -1))
+
+    def both(self, one: Mask, other: Mask) -> Mask:
+        return Mask(*(self.binary("and", a, b) for a, b in zip(one, other, strict=True)))
 
     def first_lane(self, bits: Typed) -> Typed:
         return self.resize(self.intrinsic("cttz", bits, Typed("i1", "true")), "i64")
@@ -220,8 +226,10 @@ class Function:
             carried.append(self.emit(x.type, f"phi {x.type} [{x.name}, %{before}]"))
         self.do(f"br {test(carried)}, label %{body}, label %{after}")
         self.start(body)
+        self.loops += 1
         for k, x in enumerate(step(carried), phis):
             self.lines[k] += f", [{x.name}, %{self.label}]"
+        self.loops -= 1
         self.do(f"br label %{head}")
         self.start(after)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
 from ...ir.nodes import Access, Buffer, Op, Value
@@ -62,6 +63,11 @@ class Memory:
 
     def _has_masked_moves(self, size: int) -> bool:
         return "avx512bw" in self.f.features or (size >= 4 and "avx2" in self.f.features)
+
+    def _has_quick_masked_stores(self, size: int) -> bool:
+        """AMD's chips, which alone have SSE4a, run those of AVX2 as microcode."""
+        features = self.f.features
+        return self._has_masked_moves(size) and ("avx512bw" in features or "sse4a" not in features)
 
     def load(self, op: Op) -> list[Typed]:
         f, (offset,), size = self.f, op.args, op.moved.size
@@ -200,24 +206,42 @@ class Memory:
         first, values = self._address(op.attr, f.scalar(offset)), f.vector(value)
         self._read_ahead(op, first)
 
-        def partial() -> list[Typed]:
-            if op.attr.buffer.space == "shared":
-                f.write(f.select(self._lanes(), values, f.read(values.type, first)), first)
-            elif self._has_masked_moves(value.type.size):
-                f.call(
-                    "void",
-                    "llvm.masked.store",
-                    values,
-                    first,
-                    _UNALIGNED,
-                    self._lanes(),
-                    overloads=[values.type, "ptr"],
-                )
-            else:
-                one_by_one()
+        def masked() -> list[Typed]:
+            if not self._has_masked_moves(value.type.size):
+                return one_by_one()
+            args = values, first, _UNALIGNED, self._lanes()
+            f.call("void", "llvm.masked.store", *args, overloads=[values.type, "ptr"])
             return []
 
+        def partial() -> list[Typed]:
+            assert f.mask
+            if op.attr.buffer.space == "shared":
+                f.write(f.select(self._lanes(), values, f.read(values.type, first)), first)
+                return []
+            if self._has_quick_masked_stores(value.type.size) or f.loops < 2:  # one edge is not worth more code
+                return masked()
+            gaps = f.binary("and", f.mask.bits, past := f.binary("add", f.mask.bits, 1))
+            return f.either(f.binary("icmp eq", gaps, 0), lambda: self._write_start(values, first, past), masked)
+
         self._whole_or(lambda: self._write_whole(op, [values], first), partial)
+
+    def _write_start(self, values: Typed, first: Typed, past: Typed) -> list[Typed]:
+        """The lanes before the one whose bit is `past`, with a piece for each bit of their count."""
+        f, count = self.f, self.f.first_lane(past)
+
+        def write(low: Typed, high: Typed, address: Typed) -> list[Typed]:
+            f.write(low, address)
+            return [high, f.after(address, low.type, 1)]
+
+        for size in (f.lanes >> k for k in range(1, f.lanes.bit_length())):
+            types = f"<{size} x {f.element(values.type)}>", values.type
+            starts = Typed("i64", "0"), Typed("i64", str(size))
+            low, high = (f.call(types[0], "llvm.vector.extract", values, at, overloads=types) for at in starts)
+            has_piece = f.binary("icmp ne", f.binary("and", count, size), 0)
+            values, first = f.either(
+                has_piece, functools.partial(write, low, high, first), functools.partial(list, (low, first))
+            )
+        return []
 
     def atomic(self, op: Op, wanted: bool) -> Typed | None:
         f = self.f
