@@ -14,7 +14,7 @@ import torch
 
 FLOATS = (torch.float32, torch.float32, torch.bfloat16, torch.float16, torch.float64)
 INTEGERS = (torch.int32, torch.int64, torch.uint8)
-_SAMPLING_NOISE, _FEW_ROUNDINGS = 1.05, 4e-7
+_ABOUT, _FEW_ROUNDINGS = 1.05, 4e-7
 _CPU_SHRINK = 16  # how much smaller than a GPU's the CPU's arrays are
 
 
@@ -76,7 +76,8 @@ def as_accurate(theirs: Callable[..., torch.Tensor], last: int = 0) -> Callable[
     def is_right(found: torch.Tensor, *inputs: torch.Tensor) -> bool:
         exact = theirs(*((x[-1:] if k < last else x).double() for k, x in enumerate(inputs)))
         ours, peers = ((x[-len(exact) :].double() - exact).norm() / exact.norm() for x in (found, theirs(*inputs)))
-        return bool(ours <= max(_SAMPLING_NOISE * peers, _FEW_ROUNDINGS))
+        noise = 2 / math.sqrt(exact.numel())  # in a small sample
+        return bool(ours <= max((_ABOUT + noise) * peers, _FEW_ROUNDINGS))
 
     return is_right
 

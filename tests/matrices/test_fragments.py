@@ -215,6 +215,40 @@ def test_a_sum_may_start_in_another_type_and_use_a_larger_shape(run):
     assert np.array_equal(out, x + 2 * x.sum(1, keepdims=True))
 
 
+def test_a_check_that_only_some_lanes_can_rule_out_does_not_part_them(run):
+    @cb.kernel
+    def kernel(out, steps):
+        mma = cb.mma(cb.f16)
+        total = mma.c.tiled(16, 16)(0)
+        for step in range(steps):
+            assert 2 * plane.lane != 33 + 100 * step
+            total = mma(mma.a.tiled(16, 16)(1), mma.b.tiled(16, 16)(2), total)
+        total.store(out)
+
+    run(kernel[one_plane(run)], out := np.zeros((16, 16), np.float32), 3)
+    assert (out == 3 * 16 * 2).all()
+
+
+@pytest.mark.parametrize("count", [1, 32])
+def test_a_fault_in_some_lanes_ends_a_loop_of_products(run, count):
+    @cb.kernel
+    def kernel(x, steps, count):
+        mma, tile = cb.mma(cb.f16), cb.shared((16, 16), cb.f16, swizzle=True)
+        total, a, b = mma.c.tiled(16, 16)(0), mma.a.tiled(16, 16), mma.b.tiled(16, 16)
+        for step in range(steps):
+            a.load(x).store(tile)
+            plane.sync()
+            assert not (step == 2 and plane.lane < count)
+            total = mma(a.load(tile), b.load(tile), total)
+            plane.sync()
+        total.store(x)
+
+    with pytest.raises(AssertionError):
+        run(kernel[one_plane(run)], np.ones((16, 16), np.float16), 5, count)
+    run(kernel[one_plane(run)], x := np.ones((16, 16), np.float16), 5, 0)
+    assert (x == 80).all()
+
+
 def test_a_fragment_that_does_not_fit_is_a_fault(run):
     @cb.kernel
     def kernel(x):

@@ -199,7 +199,8 @@ def test_registers_that_could_never_come_are_refused(counts, message):
         kernel[cb.grid(1, 384)]()
 
 
-def test_a_fault_among_groups_ends_the_launch(run):
+@pytest.mark.parametrize(("first", "count"), [(37, 1), (32, 32), (0, 128)], ids=["unit", "plane", "group"])
+def test_a_fault_among_groups_ends_the_launch(run, first, count):
     if run.lanes != 32:
         pytest.skip("this needs planes of 32")
 
@@ -209,7 +210,7 @@ def test_a_fault_among_groups_ends_the_launch(run):
         cube.sync()
         for step in range(steps):
             total = cb.group_mma(tile, tile[:8].T, total)
-            assert unit.pos != 37 + 100 * step
+            assert not (step == 1 and first <= unit.pos < first + count)
             cb.group_wait(pending=1)
         cb.group_wait(total).store(x[16 * plane.pos :])
 

@@ -140,7 +140,7 @@ class Context:
                 self.b.span,
             )
 
-    def native(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def native(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Run Python's own code while compiling."""
         try:
             return function(*args, **kwargs)

@@ -208,6 +208,9 @@ PLANE = frozenset({"reduce", "scan", "ballot", "shuffle", "plane_sync", "elect"}
 EFFECTS = frozenset({"store", "atomic", "check", "print", "fence", "sync", "sync_any", "plane_sync", "poll"})
 EFFECTS |= {"assume", "prefetch", "inline", "instruction", "wait"}
 
+# Operations that several units may have to reach together, so that no pass may put them behind a branch of its own.
+TOGETHER = PLANE | {"sync", "sync_any", "inline", "instruction", "wait"}
+
 # After these, a load may see a new value.
 CLOBBERS = EFFECTS - {"check", "print", "poll", "assume", "prefetch"}
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ..ir.builder import is_speculatable
 from ..ir.nodes import FALSE, TRUE, Access, Buffer, Op, Value
-from ..ir.ops import CLOBBERS, PLANE
+from ..ir.ops import CLOBBERS, TOGETHER
 from ..ir.program import Program
 from ..ir.rewrite import Rewriter, prune
 from ..ir.types import u64
@@ -120,7 +120,7 @@ class _Version(Rewriter):
             op.code == "while"
             and not (op.attr and self.lanes)
             and _has_plain_head(op)
-            and not op.blocks[1].contains("while", "sync", "sync_any", *PLANE)
+            and not op.blocks[1].contains("while", *TOGETHER)
         ):
             args = self._fast_copy(op, args) or args
         return super().rewrite(op, args)

@@ -14,11 +14,10 @@ from ..host import layouts
 from ..host.operation import operation
 from ..host.plan import Plan
 from ..products import epilogues
-from .cpu import on_cpu
+from .cpu import MOST_DEPTH, on_cpu
 from .schedule import on_gpu
 from .softmax import Scores
 
-MOST_DEPTH = 256
 _FEW_QUERIES = 64  # below which the heads that share their keys share a tile too
 
 

@@ -19,7 +19,7 @@ from ..host.plan import Plan
 from ..products import epilogues
 from ..products.operands import Operand, Patches, matrix
 from ..products.schedule import Product
-from .depthwise import depthwise
+from . import depthwise, depthwise_cpu
 
 _TO_LAST = 0, 2, 3, 1
 MOST_TAPS = 1 << 12
@@ -125,7 +125,8 @@ def conv2d(
     if not target.size:
         return result
     if w.shape[3] == 1 and (groups > 1 or len(w) < 8) and x.dtype is w.dtype:
-        depthwise(plan, x, w, epilogues.with_arrays(finish, others), target, window, in_float)
+        convolve = depthwise_cpu.on_cpu if plan.on_cpu else depthwise.on_gpu
+        convolve(plan, x, w, epilogues.with_arrays(finish, others), target, window, in_float)
         return result
     is_pointwise = window[:3] == ((1, 1), (1, 1), (0, 0)) and groups == 1
     if is_pointwise and is_planar:  # the filters times each picture

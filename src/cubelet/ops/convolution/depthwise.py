@@ -59,11 +59,11 @@ def _convolve(
                 out[picture, top + i, left + j, first + k] = value
 
 
-def depthwise(plan: Plan, x: Array, w: Array, epilogue: Epilogue, out: Array, window: Window, in_float: DType) -> None:
+def on_gpu(plan: Plan, x: Array, w: Array, epilogue: Epilogue, out: Array, window: Window, in_float: DType) -> None:
     """All have their channels last, in whatever order they are in memory."""
     channels, copies = out.shape[3], out.shape[3] // x.shape[3]
     is_along = out.strides[3] == out.dtype.size and channels > 1
-    count = math.gcd(channels, max(8 // x.dtype.size, 1)) if is_along and copies == 1 and not plan.on_cpu else 1
+    count = math.gcd(channels, max(8 // x.dtype.size, 1)) if is_along and copies == 1 else 1
     options = [(4, 2, count), (2, 4, count), (4, 4, count), (2, 2, count)] if is_along else [(8, 1, 1), (4, 1, 1)]
     if math.prod(window.size) > _UNROLLED_TAPS:
         options = [(1, 4, count), (1, 8, count)] if is_along else [(4, 1, 1)]
@@ -72,6 +72,5 @@ def depthwise(plan: Plan, x: Array, w: Array, epilogue: Epilogue, out: Array, wi
     if count > 1 and plan.choose("copies_weights", [out.size * math.prod(window.size) > _MANY_PRODUCTS, True, False]):
         weights = dense(plan, weights)
     args = x, weights, epilogue, out, window, block, copies if copies > 1 else None
-    plan.launch(
-        functions.kernel_in(in_float, _convolve), cb.over(len(out), *map(ceil_div, out.shape[1:], block)), *args
-    )
+    shape = cb.over(len(out), *map(ceil_div, out.shape[1:], block))
+    plan.launch(functions.kernel_in(in_float, _convolve), shape, *args)

@@ -19,6 +19,7 @@ from ..host.plan import Plan
 from ..reductions.reducers import Reducer
 from ..reductions.schedule import reduce_into
 from . import kernels, preparing, results, tilings
+from .cpu import FEW_ROWS, on_cpu
 from .kernels import Tiling, Work
 from .operands import Operand, Patches
 from .results import Epilogue, Reduced, Stored
@@ -47,8 +48,6 @@ class Product:
     def run(self) -> None:
         *_, rows, columns = self.shape
         is_tiny = not self.depth or (rows * columns <= _TINY_TILE and self.depth <= _SHORT)
-        from .cpu import FEW_ROWS, on_cpu
-
         if self.reducer and (is_tiny or (self.plan.on_cpu and rows <= FEW_ROWS) or not columns):
             whole = self.plan.scratch(self.shape, self.reducer.types[0])
             replace(self, out=whole, reducer=None).run()

@@ -14,6 +14,7 @@ from .kernels import GROUP_ROWS, TERMS, Tiling
 
 KEPT = 12  # of the best, for tuning to choose among
 FOR_BARRIERS = 1024  # bytes of shared memory
+_CACHE_LINE = 128
 _MOST_STAGES, _MOST_PARTS = 8, 128
 
 
@@ -21,13 +22,14 @@ class Rates:
     """In cycles, or in bytes or products for each."""
 
     from_cache, into_one, from_memory = 6200.0, 68.0, 1400.0  # to all multiprocessors, to one, and to all
-    in_short_lines = 1.04  # how much longer memory takes if it is read 128 bytes at a time
+    in_short_lines = 0.05  # how much longer memory takes for each halving of its lines below 256 bytes
     second_launch, each_part, of_parts = 3600.0, 20.0, 8000.0
     of_clusters, in_clusters, in_step, one_group = 400.0, 1.12, 30.0, 0.95
     latency, of_a_tile, leaving = 1700.0, 450.0, 9.0
     # Without Hopper's instructions.
-    of_tensor_cores, of_lanes, of_repeats = 2700.0, 80.0, 5.0
-    of_a_step, of_a_start, of_a_load, of_a_cube, enough_planes, enough_lanes = 3300.0, 500.0, 6.5, 22.0, 6.5, 7.0
+    of_tensor_cores, of_lanes, of_repeats, enough_planes, enough_lanes = 3900.0, 100.0, 6.0, 6.9, 8.0
+    of_a_step, of_a_held_step, of_a_held_load = 1900.0, 320.0, 50.0
+    of_a_start, of_a_load, of_a_cube, alone = 330.0, 6.3, 27.0, 1.6
 
 
 class Sizes(NamedTuple):
@@ -57,7 +59,12 @@ class Sizes(NamedTuple):
     def reading(self, line: int) -> float:
         elements = self.batch * (self.rows * (self.channels or self.depth) + self.products * self.columns * self.depth)
         is_short = line < 256 and not self.is_turned[self.rows < self.columns] and self.depth * self.item > line
-        return elements * self.item / Rates.from_memory * (Rates.in_short_lines if is_short else 1)
+        return elements * self.item / Rates.from_memory * (1 + Rates.in_short_lines * (256 / line - 1) * is_short)
+
+    def arriving(self, side: int, extent: int, depth: int) -> float:
+        """What a step's tile of the left or right operand costs the copy engine, in bytes."""
+        lines, length = (depth, extent) if self.is_turned[side] else (extent, depth)
+        return lines * max(length * self.item, _CACHE_LINE)
 
     def second_step(self, parts: int) -> float:
         moved = 8 * parts * self.batch * self.rows * self.columns * self.products
@@ -80,14 +87,14 @@ def time_on_hopper(sizes: Sizes, tiling: Tiling, pieces: int) -> float:
     waves, busy = ceil_div(tiles, sizes.multiprocessors), min(tiles, sizes.multiprocessors)
     width = columns * sizes.products
     loaded = pieces * line * (min(rows, sizes.rows) + min(columns, sizes.columns) * sizes.products / tiling.cubes)
-    filled = pieces * ((tiling.live_rows or rows) + width)
+    filled = sizes.arriving(0, tiling.live_rows or rows, depth) + sizes.products * sizes.arriving(1, columns, depth)
     instructions = (len(TERMS) if pieces > 1 else 1) * rows // GROUP_ROWS * line / 32
     computing = instructions * max(width / 2, (GROUP_ROWS + width) / 4 + 8)
     computing *= (Rates.one_group + (pieces > 1 or sizes.item == 1) / 2) if tiling.planes[0] == 4 else 1
     step = _overlapped(
         computing,
         loaded * busy / Rates.from_cache,
-        filled * max(line, 128) / Rates.into_one,
+        pieces * filled / Rates.into_one,
         Rates.latency / (tiling.stages - 1),
     )
     step += Rates.in_step * (tiling.cubes > 1) * rows / GROUP_ROWS
@@ -147,9 +154,13 @@ def time_in_fragments(sizes: Sizes, tiling: Tiling, target: Target, has_instruct
     shared_out = (rows * along + width * down) * depth * sizes.item / 128 * (1 if has_instruction else Rates.of_repeats)
     moving = shared_out + loads * Rates.of_a_load
     steps, waves = ceil_div(sizes.depth, depth * tiling.parts), max(each / resident, 1)
-    waiting = waves * (Rates.of_a_start + Rates.of_a_step * (steps - 1) / max(stages - 1, 1))
+    if min(sizes.widths) * sizes.item >= 4:
+        each_wait = Rates.of_a_step / max(stages - 1, 1)
+    else:  # the loads are held in registers, so only one step's are under way
+        each_wait = Rates.of_a_held_step + loads / (down * along) * Rates.of_a_held_load
+    waiting = waves * (Rates.of_a_start + each_wait * (steps - 1))
     working = math.hypot(each * steps * computing, each * steps * moving, waiting)
-    working += each * (Rates.of_a_cube + rows * width / Rates.leaving)
+    working += each * (Rates.of_a_cube + rows * width / Rates.leaving * (1 + Rates.alone / resident))
     return _overlapped(working, sizes.reading(depth * sizes.item)) + sizes.second_step(tiling.parts)
 
 
@@ -162,7 +173,8 @@ def for_fragments(sizes: Sizes, target: Target, has_instruction: bool) -> list[T
         for rows, columns, line in itertools.product(extents, extents, (64, 128)):
             down, along = min(max(rows // 32, 1), 2), min(max(columns // 32, 1), 2 if rows > 32 else 4)
             down, along = (min(rows // 16, 4), 1) if sizes.is_reduced else (down, along)
-            depth, cells = line // sizes.item, rows * columns * sizes.products
+            depth = min(line // sizes.item, max(power_of_two(sizes.depth), 32 // sizes.item, 8))
+            cells = rows * columns * sizes.products
             loads = (rows / sizes.widths[0] + columns * sizes.products / sizes.widths[1]) * depth / target.plane_size
             while (cells > most * down * along or loads > 32 * down * along) and down * along < 8 and rows > 16 * down:
                 down *= 2
@@ -173,4 +185,5 @@ def for_fragments(sizes: Sizes, target: Target, has_instruction: bool) -> list[T
             if cells <= most * down * along and not is_narrow and _shared_bytes(sizes, whole) <= target.max_shared:
                 yield from sizes.split(whole, sizes.multiprocessors * _resident(sizes, whole, target), steps)
 
-    return sorted(options(), key=lambda tiling: time_in_fragments(sizes, tiling, target, has_instruction))[:KEPT]
+    found = dict.fromkeys(options())
+    return sorted(found, key=lambda tiling: time_in_fragments(sizes, tiling, target, has_instruction))[:KEPT]
