@@ -170,6 +170,23 @@ def test_a_fault_in_one_cube_of_a_cluster_leaves_the_device_usable(run):
     assert np.all(out == 1)
 
 
+@pytest.mark.parametrize("count", [1, 64, 128])
+def test_units_that_leave_a_cluster_at_a_fault_do_not_hold_up_their_cube(run, count):
+    @cb.kernel
+    def kernel(out, count):
+        own = cb.shared(128, cb.i32)
+        assert cluster.rank or unit.pos >= count
+        own[unit.pos] = plane.max(1)
+        cube.sync()
+        cluster.sync()
+        out[cube.pos, unit.pos] = cluster.shared(own, 1 - cluster.rank)[unit.pos]
+
+    with pytest.raises(AssertionError):
+        run(kernel[cb.grid(2, 128, cluster=2)], out := np.zeros((2, 128), np.int32), count)
+    run(kernel[cb.grid(2, 128, cluster=2)], out, 0)
+    assert np.all(out == 1)
+
+
 @pytest.mark.parametrize(("cubes", "size", "message"), [(5, 2, "whole number of clusters"), (9, 9, "from 1 to 8")])
 def test_bad_clusters_are_refused(cubes, size, message):
     with pytest.raises(ValueError, match=message):

@@ -187,6 +187,17 @@ def test_large_products(call, type, m, n, k, order):
 
 
 @on_cuda
+@pytest.mark.parametrize("rows", [slice(70, 71), slice(80, 96), slice(None)], ids=["unit", "plane", "all"])
+def test_a_fault_in_one_tile_of_many_leaves_the_device_usable(call, rows):
+    a, divisors = numbers(cb.i8, 3072, 256), np.ones((3072, 1), np.int32)
+    divide = lambda x, n: x // n  # noqa: E731
+    divisors[rows] = 0
+    with pytest.raises(ZeroDivisionError):
+        call(ops.matmul, a, a.T, epilogue=divide, extras=divisors)
+    assert np.array_equal(call(ops.matmul, a, a.T, epilogue=divide, extras=divisors | 1), exact(a, a.T))
+
+
+@on_cuda
 def test_a_large_result_with_misaligned_rows(call):
     a, b, bias = numbers(cb.f16, 4100, 16), numbers(cb.f16, 8196, 16), numbers(cb.f32, 8196)
     assert_close(call(ops.matmul, a, b.T, epilogue=lambda x, bias: x + bias, extras=bias), exact(a, b.T) + bias)

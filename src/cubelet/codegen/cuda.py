@@ -37,6 +37,12 @@ template <class... Words> __device__ inline void cb_record(volatile u64* faults,
   __threadfence_system();
   *record = launch;
 }""",
+    "cb_leave": """\
+__device__ inline void cb_leave(int* words, bool is_in_cluster) {
+  atomicOr(words + threadIdx.x / 32, 1);
+  if (is_in_cluster && atomicAdd(words + (blockDim.x + 31) / 32, 1) == blockDim.x - 1)
+    asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}""",
     "cb_fault": "template <class... Words> __device__ __noinline__ void cb_fault(Words... all) { cb_record(all...); }",
 }
 
@@ -107,6 +113,8 @@ _SPELLINGS = {
     "check": "cb_fault(cb_faults, cb_launch, {words})",
     "check in place": "cb_record(cb_faults, cb_launch, {words})",
     "settle groups": 'asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory")',
+    "any active": "__any_sync(__activemask(), {0})",
+    "leave": "cb_leave({0}, {1})",
     "poll": "cb_faults[2 + cb_launch % 64] == cb_launch",
     "prefetch": 'asm volatile("prefetch.global.L2 [%0];" :: "l"({0}))',
     "assume": "__builtin_assume({0})",

@@ -19,7 +19,9 @@ none. Nor do the narrow floats: without a type name they are unsigned integers.
     "sync cluster", "cluster", "remote"       the kernel's attribute for its clusters, and a pointer into another cube
     "sync arrival"                            a sync of the cluster that orders no memory, and so costs no fence
     "estimate quotient"                       of any two `f32`, within 2 ulp
-    "check in place", "settle groups"         beside `wgmma`: a fault with no call, and the wait before a unit leaves
+    "check in place", "any active", "leave"   with groups or clusters: a fault with no call, which would slow `wgmma`,
+                                              a vote of the lanes at hand, and a unit's last step after a fault
+    "settle groups"                           a whole plane's wait for its `wgmma` before it leaves
     "elect"                                   takes the mask of lanes, and is true in the lowest
     "descriptor"                              the type of a parameter that is a tensor map
     "uniform"                                 an `int` that a plane's lanes share, such that the compiler knows it

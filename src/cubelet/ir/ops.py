@@ -198,8 +198,8 @@ PLANE = frozenset({"reduce", "scan", "ballot", "shuffle", "plane_sync", "elect"}
 #   store(offset, *values) and atomic(offset, *values), which like load(offset) have an `Access`;
 #   check(ok, *words) and print(*words), which have a `Message`; fence(); sync();
 #   sync_any(flag), a sync that also says whether any unit's flag is set;
-#   poll(), which ends the unit if another one in the launch has had a fault; assume(ok), a promise;
-#   prefetch(pointer), a hint;
+#   poll(), which ends the unit if another one in the launch has had a fault, and may know that its plane is "whole";
+#   assume(ok), a promise; prefetch(pointer), a hint;
 #   await(), which comes first in a kernel that may start before the one ahead of it has ended, and waits for that;
 #   inline(*values), the user's own code for the target, to which address(offset), with an `Access`, gives a pointer;
 #   instruction(*values), with an `Instruction`, which takes pointers in the same way;

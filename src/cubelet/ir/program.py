@@ -114,12 +114,17 @@ class Program:
         self.prefetched: set[Access] = set()  # accesses that run through memory ahead of all others
         self.steady: set[Buffer] = set()  # shared memory that is known not to change while units read it
         self.unaliased: set[Buffer] = set()  # read-only arguments that nothing in the launch writes
+        self.leavers: Buffer | None = None  # where units say that they leave at a fault, if others need to know
         self.work = 1  # a guess at the operations in one cube, by which the CPU shares out a launch
         self.loop_bounds: list[str] = []  # which correct that guess, where they are above `GUESSED_TRIPS`
 
     @property
     def cube_size(self) -> int:
         return self.units[0] * self.units[1] * self.units[2]
+
+    @property
+    def has_groups(self) -> bool:
+        return any(op.code == "instruction" and op.attr.name == "group mma" for op in self.body.walk())
 
     @property
     def cluster_size(self) -> int:

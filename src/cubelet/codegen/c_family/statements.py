@@ -165,18 +165,19 @@ class Statements(Expressions):
                 args.append(Operand(f"({self.type(arg.type)}){self.operand(arg)}", arg.type))
         self.write(self.dialect.instruction(op.attr, results, args, self.program))
 
-    def _leave(self, condition: str, *last_steps: str | None) -> None:
-        steps = [*last_steps, self.spell("settle groups", None) if self.has_groups else None]
-        steps += [self.spell("sync cluster", None) if self.program.cluster_size > 1 else None]
+    def _leave(self, condition: str, fault: str | None = None, wait: str | None = None) -> None:
+        steps = [fault]
+        if words := self.program.leavers:  # a plane leaves as one, or ptxas would have each `wgmma` wait for the last
+            steps = [fault and f"if ({condition}) {fault}", wait]
+            steps += [self.spell("leave", None, self.names[words], str(int(self.program.cluster_size > 1)))]
+            condition = str(self.spell("any active", None, condition))
         self.write(f"if ({condition}) {{ {''.join(f'{step}; ' for step in steps if step)}return; }}")
 
     def _check(self, op: Op) -> None:
         words = [str(self.faults.setdefault(op.attr, len(self.faults))), *map(self.whole, op.args[1:])]
         words = [f"({self.type(i64)})({word})" for word in words]
-        ok, fault = (
-            self.operand(op.args[0]),
-            self.spell("check in place" if self.has_groups else "check", None, words=", ".join(words)),
-        )
+        key = "check in place" if self.program.leavers else "check"
+        ok, fault = self.operand(op.args[0]), self.spell(key, None, words=", ".join(words))
         if (rejoin := self.spell("rejoin", None, ok)) and self.polls:
             # Lanes that run in step might not get to the fault until the others, which poll for it, had ended.
             self.write(f"if (!{ok}) {fault};")
@@ -186,17 +187,12 @@ class Statements(Expressions):
             self._leave(f"!{ok}", fault)
 
     @functools.cached_property
-    def has_groups(self) -> bool:
-        """ptxas has each `wgmma` wait for the last if the kernel has a call, or may end with one unfinished."""
-        return any(op.code == "instruction" and op.attr.name == "group mma" for op in self.program.body.walk())
-
-    @functools.cached_property
     def polls(self) -> bool:
         return self.program.body.contains("poll") and self.program.body.contains("check")
 
     def _poll(self, op: Op) -> None:
         if self.polls:
-            self._leave(str(self.spell("poll", None)))
+            self._leave(str(self.spell("poll", None)), wait=op.attr and self.spell("settle groups", None))
 
     def _simple(self, op: Op) -> None:
         type = op.result.type if op.results else None

@@ -19,6 +19,7 @@ from ..turns import take_turns
 from . import schedule
 from .coarsen import coarsen_cubes
 from .engines import serve_engines
+from .leaving import leave_in_order
 from .masks import mask_planes
 from .merge import merge_accesses
 from .operands import pack_operands
@@ -46,6 +47,7 @@ def lower_for_gpu(program: Program, chip: Chip) -> list[Message]:
     if program.body.contains("wait"):
         take_turns(program)
     serve_engines(program)
+    leave_in_order(program)
     place_units(program)
     if is_plain and not is_over:
         coarsen_cubes(program)
