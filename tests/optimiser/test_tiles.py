@@ -117,3 +117,16 @@ def test_many_short_rows_of_changing_lengths(dtype):
             assert (out[:, length:] == 99).all()
     with pytest.raises(IndexError, match="factors"):
         scale[cb.over(x.shape)](x, factors[:-1, 0], x.copy())
+
+
+@pytest.mark.parametrize("shape", [(1, 9001), (3, 8200), (2, 5, 8192), (23, 8193)], ids=str)
+@pytest.mark.parametrize("start", [0, 1])
+def test_a_few_long_rows(run, shape, start):
+    @cb.kernel
+    def kernel(x, out):
+        i = cb.indices()
+        out[i] += x[i] + i[-1]
+
+    x = np.arange(np.prod(shape), dtype=np.int32).reshape(shape)[..., start:]
+    run(kernel[cb.over(x.shape)], x, out := np.ones_like(x))
+    assert np.array_equal(out, 1 + x + np.arange(x.shape[-1]))

@@ -24,6 +24,7 @@ _UNITS = 256
 _GROUP = 32  # units that are laid out together: a plane, or half of a wide one
 _LONGEST_STORE = 32  # bytes that a unit writes side by side. With more, a plane leaves too many lines half written.
 _PATCH_ROWS, _PLANE_ROWS = 16, 8  # of units, where arrays run in different directions
+_FEW_ROWS, _LONG_ROW = 24, 1 << 13  # of indices, for which a cube with a row for each plane would be partly idle
 _QUICK_FUNCTIONS = {"exp", "exp2", "log", "log2", "log10", "sqrt", "copysign"}
 _MOST_OPERATIONS = 2048  # in the copies of a body
 
@@ -48,7 +49,9 @@ class _Schedule:
         if space.crossed is not None and not self.spread:
             self.patch = self._crossed_patch(space.crossed)
         elif self.slow and program.assumptions.decide(wide):
-            self.patch = _GROUP, _UNITS // _GROUP
+            height = " * ".join(formula(space.extents[axis]) for axis in self.slow)
+            is_flat = f"{height} < {_FEW_ROWS} and {formula(space.extents[space.fast])} >= {_LONG_ROW}"
+            self.patch = (_UNITS, 1) if program.assumptions.decide(is_flat) else (_GROUP, _UNITS // _GROUP)
         elif self.slow and self.spread:
             rows, self.box[space.fast], self.spread = self.box[space.fast], 1, False  # short rows: take several
             if program.assumptions.decide(f"{formula(space.extents[self.slow[0]])} >= {8 * rows}"):
@@ -191,7 +194,9 @@ class _Schedule:
             column, row = unflatten(b, at(tile, _UNITS, unit), [self.columns, 0])
         else:
             x, y = lane, plane
-            if not self.spread:  # a plane touches whole sectors in both directions
+            if self.spread and self.patch[1] == 1:
+                x, y = at(plane, _GROUP * width, lane), b.constant(0)
+            elif not self.spread:  # a plane touches whole sectors in both directions
                 tall = 1 if space.crossed is None else min(_PLANE_ROWS, self.patch[1])
                 (x, y), (left, top) = (
                     unflatten(b, lane, [_GROUP // tall, 0]),
