@@ -75,9 +75,19 @@ def test_mismatches_show_both_sides(filters, options, message):
         ops.conv2d(np.ones((1, 6, 5, 5)), np.ones(filters), **options)
 
 
+def test_hoppers_kernel_never_multiplies_the_next_groups_channels(as_hopper):
+    x, w = stored_last(numbers(cb.bf16, 1, 96, 9, 9)), numbers(cb.bf16, 32, 48, 2, 2)
+    expected = reference(x, w, groups=2).astype(cb.bf16.dtype)
+    x[:, 48:] = np.nan
+    assert np.array_equal(ops.conv2d(x, w, groups=2)[:, :16], expected[:, :16])
+
+
 LARGE = [
     (cb.bf16, (5, 72, 29, 31), (136, 72, 3, 3), {"padding": 1}),
     (cb.f16, (4, 128, 30, 30), (128, 32, 3, 2), {"groups": 4, "stride": 2, "padding": (0, 2), "dilation": 2}),
+    (cb.bf16, (3, 144, 20, 21), (120, 48, 3, 3), {"groups": 3, "padding": 1}),
+    (cb.f16, (3, 160, 20, 21), (144, 80, 3, 3), {"groups": 2}),
+    (cb.f32, (8, 96, 28, 28), (200, 48, 3, 3), {"groups": 2}),
     (cb.f32, (6, 48, 28, 28), (200, 48, 3, 3), {"padding": 1}),
     (cb.f16, (3, 3, 100, 100), (64, 3, 7, 7), {"stride": 2, "padding": 3}),
 ]

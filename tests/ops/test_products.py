@@ -176,6 +176,7 @@ def test_hoppers_kernel_runs_on_the_cpu(as_hopper):
 LARGE = [(cb.bf16, 1000, 1000, 1000, "nt"), (cb.f16, 2100, 2056, 200, "tn"), (cb.bf16, 1023, 2049, 515, "nn")]
 LARGE += [(cb.f16, 8, 5000, 2048, "nt"), (cb.bf16, 200, 136, 20000, "tt"), (cb.i8, 700, 900, 1100, "nn")]
 LARGE += [(cb.f32, 900, 1101, 1000, "nn"), (cb.f32, 300, 260, 9001, "tt"), (cb.f64, 500, 600, 700, "nt")]
+LARGE += [(cb.f32, 900, 1024, 3, "nn"), (cb.f64, 301, 403, 2, "tt")]
 
 
 @on_cuda

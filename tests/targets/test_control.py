@@ -50,10 +50,10 @@ def test_a_launch_that_sizes_shared_memory_wrongly_is_refused(run):
         run(reverse[cb.grid(1, 4)], x, out, -1)
 
 
-def test_a_cpu_task_clears_little_more_than_the_launch_needs():
+def test_a_cpu_task_allocates_little_more_than_the_launch_needs():
     x = np.zeros(20_000, np.int32)
     source = reverse[cb.grid(2, 64)].compile("cpu", x, np.zeros((2, len(x)), np.int32), 0).source
-    assert 2 * x.nbytes <= int(re.search(r"@calloc\(i64 (\d+)", source)[1]) < 8 * x.nbytes
+    assert 2 * x.nbytes <= int(re.search(r"@malloc\(i64 (\d+)", source)[1]) < 8 * x.nbytes
 
 
 def test_shared_memory_cannot_be_sized_by_data():

@@ -30,6 +30,11 @@ class Tiling(NamedTuple):
     blocks: int = 1  # of the result, that each plane can stage
     takes_turns: bool = False  # at the epilogue, which sets the groups apart, so that one's overlaps another's products
     live_rows: int = 0  # that are loaded, if not all: the copy engine is slow to make zeros
+    spare_depth: int = 0  # that is loaded and not used: the copy engine is slow with short lines too
+
+    @property
+    def step(self) -> int:
+        return self.depth - self.spare_depth
 
 
 @dataclass(frozen=True)
@@ -83,13 +88,14 @@ def on_hopper(a: Operand, bs: Any, result: Any, work: Work, tiling: Const[Tiling
         stage, landed = pipeline.acquire((pieces * live * depth + rights[0].size) * a.type.size)
         for piece in range(pieces):
             which = batch if pieces == 1 else [*batch, piece]
-            k = a.load(a.upright(a.upright(lefts[stage, piece])[:live]), landed, which, top, step)
+            k = a.load(a.upright(a.upright(lefts[stage, piece])[:live]), landed, which, top, step, tiling.step)
             for j, each in enumerate(bs):
                 share = b.upright(b.upright(rights[stage, piece])[j * columns : (j + 1) * columns])
                 each.load_at(share, landed, which, left, k, tiling.cubes)
 
     def product(stage: Any, top: Any, total: Any, i: int = 0, j: int = 0) -> Any:
-        return cb.group_mma(a.upright(lefts[stage, i])[top:], b.upright(rights[stage, j]).T, total)
+        left, right = a.upright(lefts[stage, i]), b.upright(rights[stage, j])
+        return cb.group_mma(left[top:, : tiling.step], right[:, : tiling.step].T, total)
 
     def summed_inside(first: Any, last: Any) -> Any:
         stage = pipeline.wait()
@@ -188,12 +194,12 @@ def total_type(type: cb.DType) -> cb.DType:
     return type if type.bits == 64 else cb.f32 if type.is_float else cb.i32
 
 
-def cell_by_cell(a: Operand, bs: Any, result: Stored, depth: int) -> None:
-    """For matrices that are far smaller than a tile."""
+def cell_by_cell(a: Operand, bs: Any, result: Stored, depth: int, known_depth: Const[int]) -> None:
+    """For matrices that are far smaller or shallower than a tile."""
     *batch, row, column = cb.indices()
     type = total_type(a.type)
     sums = [type(0) for _ in bs]
-    for k in range(depth):
+    for k in cb.unroll(range(known_depth)) if known_depth else range(depth):
         x = type(a.at(batch, row, k))
         sums = [type(total + x * type(b.at(batch, column, k))) for total, b in zip(sums, bs, strict=True)]
     result.at((*batch, row, column), sums)

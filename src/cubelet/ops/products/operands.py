@@ -107,11 +107,10 @@ class Operand:
                     mine, (*batch, top + rank * lines, left), barrier, ranks=ranks, once=self.is_read_once
                 )
 
-    def load(self, stored: Any, barrier: Any, batch: Any, row: Any, step: Any) -> Any:
+    def load(self, stored: Any, barrier: Any, batch: Any, row: Any, step: Any, depth: int) -> Any:
         """For the left operand, which says where along k a step is."""
-        k = step * self.upright(stored).shape[1]
-        self.load_at(stored, barrier, batch, row, k)
-        return k
+        self.load_at(stored, barrier, batch, row, step * depth)
+        return step * depth
 
 
 def matrix(x: Array, type: DType, **decoding: Any) -> Operand:
@@ -141,8 +140,8 @@ class Patches(Operand):
         is_inside = exists & (0 <= y) & (y < height) & (0 <= x) & (x < width)
         return (picture, y, x, batch[0] * self.channels + channel), is_inside
 
-    def load(self, stored: Any, barrier: Any, batch: Any, row: Any, step: Any) -> Any:
-        depth, (group, *piece) = stored.shape[1], batch
+    def load(self, stored: Any, barrier: Any, batch: Any, row: Any, step: Any, depth: int) -> Any:
+        group, *piece = batch
         tap, run = divmod(step, (self.channels + depth - 1) // depth)
         corner = row + sum(piece) * self.piece_rows, group * self.channels + run * depth
         cb.im2col_map(self.data, *self.window).load(stored, corner, barrier, tap=divmod(tap, self.window.size[1]))

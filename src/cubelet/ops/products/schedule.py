@@ -25,6 +25,7 @@ from .operands import Operand, Patches
 from .results import Epilogue, Reduced, Stored
 
 _TINY_TILE, _SHORT = 64, 64  # cells, and their depth, below which a unit does each by itself
+_FLAT, _STORE_BOUND = 4, 16  # depths: of a product that needs no tiles, and of one that needs no tensor cores
 _FEW = 256  # rows or columns, for which all the uses of the other operand come at once
 _MANY_CELLS, _SHALLOW = 1 << 24, 2048  # which fill a chip four times over, and a depth
 _REUSE = 64  # times that an element is used, from which a copy pays for itself
@@ -56,10 +57,16 @@ class Product:
             return
         elif self.plan.on_cpu and self.depth:
             on_cpu(self)
-        elif is_tiny:
-            self.launch(kernels.cell_by_cell, cb.over(self.shape), self.a, self.bs, self.stored, self.depth)
+        elif is_tiny or self._is_flat():
+            depths = self.depth, 0 if is_tiny else self.depth
+            self.launch(kernels.cell_by_cell, cb.over(self.shape), self.a, self.bs, self.stored, *depths)
         else:
             self._on_gpu()
+
+    def _is_flat(self) -> bool:
+        """Whether it is no more than an elementwise map of a few rows of the right operand."""
+        is_shallow = self.depth <= _FLAT and self.a.type.size >= 4 and not self.reducer
+        return is_shallow and all(b.is_turned for b in self.bs)
 
     def launch(self, function: Any, shape: Any, *args: Any) -> None:
         self.plan.launch(functions.kernel_in(self.in_float, function), shape, *args)
@@ -98,7 +105,7 @@ class Product:
         plan, operands, type = self.plan, (self.a, *self.bs), self.a.type
         has_instruction, is_plain = bool(self._instruction), all(x.is_plain for x in operands)
         if type is cb.f32 and self._suits_hopper() and not self.epilogue.may_fault and is_plain:
-            pays = all(self._is_worth_preparing(x) for x in operands)
+            pays = self.depth > _STORE_BOUND and all(self._is_worth_preparing(x) for x in operands)
             if plan.choose("in_pieces", [pays, not pays]):
                 return self._in_pieces()
         unready = [x for x in operands if not preparing.is_ready(x) and not isinstance(x, Patches)]
@@ -161,7 +168,7 @@ class Product:
             shape = cb.grid(cubes, kernels.units_with_loader(tiling.planes[0]), tiling.cubes)
             self.launch(kernels.on_hopper, shape, a, tuple(bs), result, work, tiling, pieces)
 
-        self._in_tiles(tiling, sizes.count_steps(tiling.depth), launch)
+        self._in_tiles(tiling, sizes.count_steps(tiling.step), launch)
 
     def _in_fragments(self, operands: Any, tiling: Tiling, is_needed: Array | None = None) -> None:
         (a, *bs), target = map(preparing.with_widest_runs, operands), self.plan.target

@@ -88,7 +88,7 @@ def time_on_hopper(sizes: Sizes, tiling: Tiling, pieces: int) -> float:
     width = columns * sizes.products
     loaded = pieces * line * (min(rows, sizes.rows) + min(columns, sizes.columns) * sizes.products / tiling.cubes)
     filled = sizes.arriving(0, tiling.live_rows or rows, depth) + sizes.products * sizes.arriving(1, columns, depth)
-    instructions = (len(TERMS) if pieces > 1 else 1) * rows // GROUP_ROWS * line / 32
+    instructions = (len(TERMS) if pieces > 1 else 1) * rows // GROUP_ROWS * tiling.step * sizes.item / 32
     computing = instructions * max(width / 2, (GROUP_ROWS + width) / 4 + 8)
     computing *= (Rates.one_group + (pieces > 1 or sizes.item == 1) / 2) if tiling.planes[0] == 4 else 1
     step = _overlapped(
@@ -99,7 +99,7 @@ def time_on_hopper(sizes: Sizes, tiling: Tiling, pieces: int) -> float:
     )
     step += Rates.in_step * (tiling.cubes > 1) * rows / GROUP_ROWS
     leaving = rows * width / Rates.leaving * (1 + (tiling.parts > 1)) / 2
-    working = waves * (ceil_div(sizes.count_steps(depth), tiling.parts) * step + Rates.of_a_tile + leaving)
+    working = waves * (ceil_div(sizes.count_steps(tiling.step), tiling.parts) * step + Rates.of_a_tile + leaving)
     reading = pieces * sizes.reading(line) * (Rates.in_clusters if tiling.cubes > 1 else 1)
     ends = step + leaving + Rates.of_clusters * (tiling.cubes > 1)
     return _overlapped(working, reading) + ends + sizes.second_step(tiling.parts)
@@ -116,14 +116,16 @@ def for_hopper(sizes: Sizes, target: Target, pieces: int, keeps_sums: bool) -> l
             rows, columns, depth = planes // 4 * blocks * GROUP_ROWS, width // sizes.products, line // sizes.item
             if (blocks + keeps_sums) * width > (384 if keeps_sums else 256) or columns % grain:
                 continue
+            step = depth = min(depth, max(power_of_two(sizes.channels or sizes.depth), 32 // sizes.item))
             if sizes.channels and sizes.batch > 1:  # the next group's channels follow
-                depth = math.gcd(sizes.channels, depth)
-            depth = min(depth, max(power_of_two(sizes.channels or sizes.depth), 32 // sizes.item))
+                depth = power_of_two(step := next(n for n in range(depth, 0, -16) if not sizes.channels % n))
             if (cubes > 1 and sizes.rows <= rows) or (sizes.is_turned[1] and depth < 8 * cubes):
                 continue
             live = max(power_of_two(sizes.rows), 8) if 2 * sizes.rows <= rows and not sizes.is_turned[0] else 0
-            whole = Tiling(rows, columns, depth, 0, (planes, 1), cubes, blocks=2, live_rows=live)
-            for tiling in sizes.split(whole, sizes.multiprocessors, sizes.count_steps(depth)):
+            whole = Tiling(
+                rows, columns, depth, 0, (planes, 1), cubes, blocks=2, live_rows=live, spare_depth=depth - step
+            )
+            for tiling in sizes.split(whole, sizes.multiprocessors, sizes.count_steps(step)):
                 writers = sizes.products if tiling.parts > 1 else 1
                 free = target.max_shared - FOR_BARRIERS - 2 * writers * planes * staging
                 takes_turns = planes > 4 and not keeps_sums and sizes.count_tiles(tiling) > sizes.multiprocessors
