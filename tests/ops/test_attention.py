@@ -41,6 +41,9 @@ CASES = [
     (cb.f32, (1, 2, 1, 66, 45, 19), True),
     (cb.f64, (1, 2, 2, 9, 40, 16), False),
     (cb.f16, (1, 2, 2, 3, 0, 8), False),
+    (cb.f16, (1, 2, 1, 70, 20, 1, 9), False),
+    (cb.f32, (1, 1, 1, 70, 20, 8, 1), False),
+    (cb.f16, (1, 1, 1, 2, 70, 250, 131), False),
 ]
 
 
@@ -106,8 +109,9 @@ def test_mismatches_show_both_sides(change, message):
         ops.attention(*change(*inputs(cb.f16, 1, 4, 2, 5, 6, 16)))
 
 
-def test_hoppers_kernel_runs_on_the_cpu(as_hopper):
-    q, k, v = inputs(cb.f16, 1, 2, 1, 300, 40, 8)
+@pytest.mark.parametrize("depth", [8, 1])
+def test_hoppers_kernel_runs_on_the_cpu(as_hopper, depth):
+    q, k, v = inputs(cb.f16, 1, 2, 1, 300, 40, depth)
     assert_close(ops.attention(q, k, v, causal=True), reference(q, k, v, True))
 
 

@@ -108,6 +108,11 @@ def test_epilogues_with_extras_and_of_two_products(call, depth):
     )
 
 
+def test_two_right_matrices_may_lie_in_different_orders(call):
+    a, b, c = numbers(cb.u8, 48, 14), numbers(cb.u8, 1776, 14).T, numbers(cb.u8, 14, 1776)
+    assert np.array_equal(call(ops.matmul, a, (b, c), epilogue=lambda x, y: x - y), exact(a, b) - exact(a, c))
+
+
 def test_functions_on_the_inputs_never_see_padding(call):
     a, b = numbers(cb.f16, 21, 37), numbers(cb.u8, 37, 19) + 1
     found = call(ops.matmul, a, b, map_a=lambda x: abs(x) + 1, map_b=lambda x: cb.f16(1000 // x), dtype=cb.f32)

@@ -12,9 +12,9 @@ from ..lang.memory import WIDEST_ACCESS
 from ..lang.positions import cluster, cube, plane, unit
 
 
-def runs(lines: int, per_line: int) -> Iterator[tuple[Any, Any, Any]]:
+def runs(lines: int, per_line: int, by: int | None = None) -> Iterator[tuple[Any, Any, Any]]:
     """The unit's share of a tile's runs of elements: each one's line, its place in that, and whether it exists."""
-    for first in unroll(range(0, lines * per_line, cube.size)):
+    for first in unroll(range(0, lines * per_line, cube.size), by=by):
         if cube.size % per_line:
             line, place = divmod(first + unit.pos, per_line)
         else:

@@ -13,6 +13,8 @@ from ..host import layouts
 from ..parts.indexing import unflatten
 from ..quantisation.formats import Format
 
+_MOST_UNROLLED = 24  # runs that a unit loads for a tile
+
 
 @dataclass(frozen=True)
 class Operand:
@@ -80,9 +82,11 @@ class Operand:
     def start(self, stored: Any, batch: Any, row: Any, k: Any, is_wanted: Any) -> Any:
         """The cube starts to fill one of the `tiles`. Returns what the unit is to `finish` with."""
         (top, left), held = (k, row) if self.is_turned else (row, k), []
-        for line, run, exists in tile.runs(len(stored), stored.shape[1] // self.width):
+        is_long = stored.size > _MOST_UNROLLED * self.width * cb.cube.size
+        for line, run, exists in tile.runs(len(stored), stored.shape[1] // self.width, 8 if is_long else None):
             if not self.is_copied:
-                held.append(self.read(batch, top + line, left // self.width + run, exists & is_wanted))
+                loaded = self.read(batch, top + line, left // self.width + run, exists & is_wanted)
+                self._put(stored, line, run, exists, loaded) if is_long else held.append(loaded)
             elif exists:
                 (*outer, start), is_inside = self.locate(batch, top + line, left + run * self.width)
                 source = self.data[*[x if is_inside else 0 for x in outer]]
@@ -90,12 +94,14 @@ class Operand:
                 cb.copy_async(stored[line, run * self.width :], source[start:][:count], self.width)
         return held
 
+    def _put(self, stored: Any, line: Any, run: Any, exists: Any, loaded: Any) -> None:
+        if exists:
+            stored.view(cb.vector(self.type, self.width))[line, run] = self.decode(*loaded)
+
     def finish(self, stored: Any, held: Any) -> None:
-        vectors = stored.view(cb.vector(self.type, self.width))
-        places = list(tile.runs(len(stored), vectors.shape[1])) if held else []
+        places = list(tile.runs(len(stored), stored.shape[1] // self.width)) if held else []
         for (line, run, exists), loaded in zip(places, held, strict=True):
-            if exists:
-                vectors[line, run] = self.decode(*loaded)
+            self._put(stored, line, run, exists, loaded)
 
     def load_at(self, stored: Any, barrier: Any, batch: Any, row: Any, k: Any, cubes: int = 1) -> None:
         """Through a tensor map. Each of so many cubes loads a part for all of them."""

@@ -49,6 +49,12 @@ def _padded(plan: Plan, shape: tuple[int, ...], type: DType) -> Array:
     return layouts.sliced(whole, -1, 0, shape[-1])
 
 
+def _repeated(x: Array, batch: tuple[int, ...]) -> Array:
+    """Undoes `distinct`. The other axes keep their strides even where they have one element."""
+    steps = layouts.broadcast(x, shape := (*batch, *x.shape[len(batch) :])).strides
+    return layouts.view(x, shape, (*steps[: len(batch)], *x.strides[len(batch) :]))
+
+
 def _decode(operand: Operand, out: Tensor) -> None:
     *batch, line, run = cb.indices()
     for k, item in enumerate(operand.decode(*operand.read(batch, line, run))):
@@ -66,7 +72,7 @@ def prepared(plan: Plan, operand: Operand, in_float: DType) -> Operand:
         if is_turned and operand.type.size == 1:
             x, is_turned = layouts.transposed(x), False
         copy_into(plan, distinct(x), copy := _padded(plan, distinct(x).shape, operand.type))
-    made = Operand(layouts.broadcast(copy, (*x.shape[:-2], *copy.shape[-2:])), operand.type, is_turned)
+    made = Operand(_repeated(copy, x.shape[:-2]), operand.type, is_turned)
     return made if is_ready(made) else prepared(plan, made, in_float)
 
 
@@ -95,4 +101,4 @@ def in_pieces(plan: Plan, operand: Operand, depth: int, is_unusual: Array) -> Op
         pictures = layouts.view(whole, (PIECES * len(x), *x.shape[1:]), whole.strides[1:])
         return replace(operand, data=pictures, type=cb.bf16, piece_rows=len(x) * math.prod(operand.places))
     data = layouts.permuted(whole, [*range(1, x.ndim - 1), 0, x.ndim - 1, x.ndim])
-    return Operand(layouts.broadcast(data, (*operand.data.shape[:-2], *data.shape[-3:])), cb.bf16, operand.is_turned)
+    return Operand(_repeated(data, operand.data.shape[:-2]), cb.bf16, operand.is_turned)

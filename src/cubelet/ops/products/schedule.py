@@ -80,10 +80,10 @@ class Product:
         types, offered = (self.a.type, self.bs[0].type, kernels.total_type(self.a.type)), self.plan.target.matrices
         return next((each for each in offered if (each.a.dtype, each.b.dtype, each.c.dtype) == types), None)
 
-    def _sizes(self, a: Operand, b: Operand) -> tilings.Sizes:
+    def _sizes(self, a: Operand, *bs: Operand) -> tilings.Sizes:
         (*batch, rows, columns), channels = self.shape, a.channels if isinstance(a, Patches) else 0
         extents, count = (math.prod(batch), rows, columns, self.depth), self.plan.device.multiprocessors
-        reading = (a.is_turned, b.is_turned), (a.width, b.width)
+        reading = (a.is_turned, any(b.is_turned for b in bs)), (a.width, min(b.width for b in bs))
         return tilings.Sizes(*extents, a.type.size, len(self.bs), *reading, bool(self.reducer), channels, count)
 
     def _is_worth_preparing(self, operand: Operand) -> bool:
@@ -116,7 +116,7 @@ class Product:
                 operands = tuple(made.get(id(x), x) for x in operands)
         if type.size <= 2 and self._suits_hopper() and all(map(preparing.is_ready, operands)):
             return replace(self, a=operands[0], bs=operands[1:])._by_alignment()
-        sizes = self._sizes(*map(preparing.with_widest_runs, operands[:2]))
+        sizes = self._sizes(*map(preparing.with_widest_runs, operands))
         tiling = plan.choose("tiling", tilings.for_fragments(sizes, plan.target, has_instruction))
         return self._in_fragments(operands, tiling)
 
@@ -157,7 +157,7 @@ class Product:
 
     def _on_hopper(self, operands: Any, pieces: int) -> None:
         (a, *bs), plan = operands, self.plan
-        sizes, count = self._sizes(a, bs[0]), plan.device.multiprocessors
+        sizes, count = self._sizes(a, *bs), plan.device.multiprocessors
         tiling = plan.choose("tiling", tilings.for_hopper(sizes, plan.target, pieces, pieces > 1 or a.type.is_small))
         is_streamed = plan.choose("streamed", [min(sizes.rows, sizes.columns) <= _FEW, False])
         a = replace(a, is_read_once=is_streamed and sizes.columns <= _FEW and not isinstance(a, Patches))
