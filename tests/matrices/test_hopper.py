@@ -149,7 +149,7 @@ PRODUCTS += [(cb.f8e4m3, 64, 16, False, True), (cb.i8, 32, 48, None, True), (cb.
 
 @pytest.mark.parametrize(("type", "depth", "columns", "turns_a", "turns_b"), PRODUCTS, ids=str)
 def test_groups_multiply_tiles_of_any_order_and_fragments(run, type, depth, columns, turns_a, turns_b):
-    if run.lanes != 32 or (run.target.family == "metal" and depth > 64):
+    if run.lanes != 32 or (run.target.family == "metal" and depth * type.size > 64):
         pytest.skip("this needs planes of 32, and more shared memory than Metal has")
 
     @cb.kernel
