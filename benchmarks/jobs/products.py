@@ -1,4 +1,4 @@
-"""Matrix products. A result is right if its error against `f64` is no larger than torch's."""
+"""Matrix products. A result is right if its error against `f64` is about as small as torch's."""
 
 import functools
 import math

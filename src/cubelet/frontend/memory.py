@@ -33,7 +33,7 @@ def declare(ctx: Context, space: str, shape: Any, dtype: Any, at_launch: bool = 
     buffer = Buffer("", space, type, math.prod(example) * element.size // type.size, ctx.b.span)
     if any(isinstance(n, Param) for n in extents):
         size = " * ".join([*map(formula, extents), str(element.size)])
-        # A CPU's task clears as many bytes as the bound, so there the bound stays near the size.
+        # A CPU's task allocates as many bytes as the bound, so there the bound stays near the size.
         bound, most = _LITTLE, ctx.target.max_shared
         while bound < most and not ctx.program.assumptions.decide(f"{size} <= {bound}"):
             bound = min(4 * bound, most) if ctx.target.family == "cpu" else most

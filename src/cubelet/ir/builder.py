@@ -9,7 +9,7 @@ from typing import Any
 from .nodes import FALSE, TRUE, Access, Block, Constant, Op, Value
 from .ops import CLOBBERS, COMMUTATIVE, COMPARISONS, ROWS
 from .source import Span
-from .types import DType, Scalar, boolean, f8e5m2, i64, unsigned
+from .types import DType, Scalar, boolean, f8e5m2, i64, u64, unsigned
 
 Operand = Value | Scalar  # a Python number takes the type of the other operands
 _OPPOSITE = {"lt": "le", "le": "lt", "eq": "ne", "ne": "eq"}
@@ -107,6 +107,9 @@ class Builder:
 
     def position(self, name: str, limit: Operand) -> Value:
         return self.op("position", limit, attr=name)
+
+    def in_any_lane(self, flag: Value) -> Value:
+        return self.op("ne", self.emit("ballot", [flag], [u64]).result, 0)
 
     def all(self, flags: Sequence[Value]) -> Value:
         result: Value = TRUE

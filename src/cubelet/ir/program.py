@@ -123,9 +123,5 @@ class Program:
         return self.units[0] * self.units[1] * self.units[2]
 
     @property
-    def has_groups(self) -> bool:
-        return any(op.code == "instruction" and op.attr.name == "group mma" for op in self.body.walk())
-
-    @property
     def cluster_size(self) -> int:
         return self.cluster[0] * self.cluster[1] * self.cluster[2]

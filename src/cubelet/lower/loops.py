@@ -9,7 +9,6 @@ from ..ir.nodes import FALSE, TRUE, Access, Buffer, Op, Value
 from ..ir.ops import CLOBBERS, TOGETHER
 from ..ir.program import Program
 from ..ir.rewrite import Rewriter, prune
-from ..ir.types import u64
 from .analysis.facts import Facts
 from .analysis.interior import Interior
 from .analysis.variance import Variance
@@ -127,11 +126,7 @@ class _Version(Rewriter):
 
     def _everyone(self, flag: Value) -> Value:
         b = self.b
-        return (
-            b.op("eq", b.emit("ballot", [b.op("not", flag)], [u64]).result, 0)
-            if self.lanes and flag is not TRUE
-            else flag
-        )
+        return b.op("not", b.in_any_lane(b.op("not", flag))) if self.lanes and flag is not TRUE else flag
 
     def _fast_copy(self, loop: Op, args: list[Value]) -> list[Value] | None:
         b, head = self.b, loop.blocks[0]

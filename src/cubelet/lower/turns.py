@@ -15,7 +15,7 @@ from ..ir.nodes import FALSE, TRUE, Access, Block, Buffer, Constant, Op, Param, 
 from ..ir.program import Program
 from ..ir.rewrite import Rewriter, prune
 from ..ir.source import Field, Message
-from ..ir.types import DType, boolean, i32, i64, u32, u64
+from ..ir.types import DType, boolean, i32, i64, u32
 
 _WAITS = "wait", "sync", "sync_any"
 _DEEPEST_RECOMPUTED = 12
@@ -134,15 +134,12 @@ class _Turns:
         counts = [self.count("load", 1, cube=k) for k in range(self.cubes)] if gate.attr else [self.count("load", 0)]
         return b.all([b.op("le", needed, each) for each in counts])
 
-    def _in_no_lane(self, flag: Value) -> Value:
-        return self.b.op("eq", self.b.emit("ballot", [flag], [u64]).result, 0)
-
     def _is_due(self, stretch: _Stretch) -> Value:
         """Lanes rejoin, so one waits for those that are behind it, unless they took the other side of a branch."""
         b, mine = self.b, self.get(self.next)
         rivals = (b.op("not", b.op("below", b.op("sub", mine, each.start), len(each))) for each in stretch.rivals)
         is_behind = b.all([b.op("lt", mine, stretch.number), *rivals])
-        return b.all([b.op("eq", mine, stretch.number), self._in_no_lane(is_behind)])
+        return b.all([b.op("eq", mine, stretch.number), b.op("not", b.in_any_lane(is_behind))])
 
     def _run(self, stretch: _Stretch, copier: _Copier, uses: Counter[Value]) -> list[Value]:
         b, block = self.b, Block()
@@ -175,8 +172,8 @@ class _Turns:
         def attempt(stretch: _Stretch) -> list[Value]:
             copier = _Copier(self)
             # Lanes leave a wait together, though a phase may end between the look of one and that of the next.
-            is_open = self._in_no_lane(b.op("not", self.is_open(stretch.gate, copier))) if stretch.gate else TRUE
-            return b.branch(is_open, lambda: self._run(stretch, copier, uses), lambda: [FALSE])
+            is_shut = b.in_any_lane(b.op("not", self.is_open(stretch.gate, copier))) if stretch.gate else FALSE
+            return b.branch(b.op("not", is_shut), lambda: self._run(stretch, copier, uses), lambda: [FALSE])
 
         moved: Value = FALSE
         for each in self.stretches:

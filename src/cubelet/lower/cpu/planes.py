@@ -16,7 +16,7 @@ from ...ir.nodes import FALSE, TRUE, Access, Block, Buffer, Constant, Op, Param,
 from ...ir.ops import EFFECTS, PLANE
 from ...ir.program import Program
 from ...ir.rewrite import Rewriter, prune
-from ...ir.types import boolean, i64, u64
+from ...ir.types import boolean, i64
 from ...targets import Target
 from ..analysis.variance import across_cube, across_plane
 from ..over import unflatten
@@ -136,7 +136,7 @@ class _Cube(Rewriter):
         b, flag = self.b, Access(Buffer("any", "shared", boolean, 1))
 
         def vote(plane: _Plane) -> None:
-            b.branch(plane.anyone(plane.fetch(op.args[0])), lambda: b.store(flag, 0, TRUE))
+            b.branch(plane.b.in_any_lane(plane.fetch(op.args[0])), lambda: b.store(flag, 0, TRUE))
 
         b.store(flag, 0, FALSE)
         self._stretch(stretch, finish=vote)
@@ -220,9 +220,6 @@ class _Plane(Rewriter):
     def unit(self) -> Value:
         return self.b.op("add", self.b.op("mul", self.index, self.lanes), self.lane())
 
-    def anyone(self, flag: Value) -> Value:
-        return self.b.op("ne", self.b.emit("ballot", [flag], [u64]).result, 0)
-
     def fetch(self, old: Value) -> Value:
         """A value from this stretch or an earlier one."""
         b, cube = self.b, self.cube
@@ -253,7 +250,7 @@ class _Plane(Rewriter):
             return [self.cube.position(op) or self._position(op.attr)]
         if op.code in (*_SYNCS, "plane_sync"):
             b.emit("plane_sync", [])
-            return [self.anyone(flag) for flag in args]
+            return [self.b.in_any_lane(flag) for flag in args]
         if isinstance(op.attr, Access) and op.attr.buffer.space == "local":
             access, offset = self._column(op.attr, args[0])
             return (

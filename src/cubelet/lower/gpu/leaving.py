@@ -13,7 +13,7 @@ from ...ir.builder import Builder
 from ...ir.nodes import Access, Block, Buffer, Instruction, Op, Value
 from ...ir.program import Program
 from ...ir.rewrite import Rewriter
-from ...ir.types import i32, u64
+from ...ir.types import i32
 from ..analysis.variance import across_plane
 from .engines import is_instruction
 
@@ -31,14 +31,11 @@ class _Groups(Rewriter):
     def _read(self, plane: Value) -> Value:
         return self.b.emit("atomic", [plane], [i32], Access(self.words, update="load")).result
 
-    def _in_any_lane(self, flag: Value) -> Value:
-        return self.b.op("ne", self.b.emit("ballot", [flag], [u64]).result, 0)
-
     def _call_roll(self) -> None:
         b, plane = self.b, self.b.position("plane.pos", self.words.size - 1)
         b.emit("plane_sync", [])
         own = self._read(plane)
-        turn, is_short = b.op("add", b.op("or", own, 1), 1), self._in_any_lane(b.op("ne", b.op("and", own, 1), 0))
+        turn, is_short = b.op("add", b.op("or", own, 1), 1), b.in_any_lane(b.op("ne", b.op("and", own, 1), 0))
         b.emit("atomic", [plane, b.op("select", is_short, own, turn)], [], Access(self.words, update="store"))
         other = b.op("add", b.op("and", plane, -_PLANES), b.op("and", b.position("plane.lane", 32), _PLANES - 1))
 
@@ -46,8 +43,8 @@ class _Groups(Rewriter):
             seen = self._read(other)
             is_behind = b.op("lt", b.op("sub", seen, turn), 0)
             is_lost = b.op("or", is_short, b.op("and", is_behind, b.op("ne", b.op("and", seen, 1), 0)))
-            b.branch(self._in_any_lane(is_lost), lambda: b.emit("poll", [], attr="whole") and None)
-            return self._in_any_lane(b.op("or", is_short, is_behind))
+            b.branch(b.in_any_lane(is_lost), lambda: b.emit("poll", [], attr="whole") and None)
+            return b.in_any_lane(b.op("or", is_short, is_behind))
 
         b.loop([], is_waiting, list)
 
@@ -63,7 +60,7 @@ class _Groups(Rewriter):
         if op.code == "poll" and was_whole:
             return b.emit("poll", [], attr="whole").results
         if op.code == "check" and was_whole:
-            return b.branch(self._in_any_lane(b.op("not", args[0])), fault)
+            return b.branch(b.in_any_lane(b.op("not", args[0])), fault)
         if op.blocks and self.variance.varies(op.condition):  # but lanes that wait for one barrier see it together
             tries = [each for each in op.blocks[0].ops if op.code == "while" and is_instruction(each, "try wait")]
             self.is_whole &= bool(tries) and not any(map(self.variance.varies, _barrier_and_state(tries[0])))
@@ -88,12 +85,15 @@ def _exposed_products(block: Block) -> set[Op]:
 
 
 def leave_in_order(program: Program) -> None:
-    if not program.body.contains("check") or not (program.has_groups or program.cluster_size > 1):
+    if not program.body.contains("check"):
+        return
+    has_groups = any(is_instruction(op, "group mma") for op in program.body.walk())
+    if not has_groups and program.cluster_size == 1:
         return
     b, size = Builder(), program.cube_size
     program.leavers = words = Buffer("leavers", "shared", i32, -(-size // program.lanes) + 1)  # the last counts units
     b.count(b.position("unit.pos", size), words.size, size, lambda k: b.store(Access(words), k, b.constant(0, i32)))
     b.emit("sync", [])
-    if program.has_groups:
+    if has_groups:
         program.body = _Groups(program, words).run(program.body)
     program.body.ops[:0] = b.block.ops

@@ -18,6 +18,7 @@ from ..parts.indexing import unflatten
 from ..parts.reduce import team_reduce
 from ..products import panels
 from ..products.cpu import FEW_ROWS
+from ..products.kernels import total_type
 from ..products.operands import Operand, matrix
 from .softmax import Scores
 
@@ -134,7 +135,7 @@ def _in_place(q: Operand, k: Operand, v: Operand, scores: Scores, out: Any, dept
 
 
 def on_cpu(plan: Plan, q: Array, k: Array, v: Array, scores: Scores, out: Array) -> None:
-    (batch, heads, rows, depth), type = q.shape, cb.f64 if q.dtype is cb.f64 else cb.f32
+    (batch, heads, rows, depth), type = q.shape, total_type(q.dtype)
     queries, keys = matrix(q, type), matrix(k, type)
     if rows <= FEW_ROWS:
         lanes, lines = panels.lanes_and_lines(plan.target, type, keys, rows, _KEYS_IN_PLACE)

@@ -11,10 +11,10 @@ from cubelet import Array
 
 from ...tile.writer import ROW_BYTES, ROWS
 from ..host import functions, layouts
-from ..host.layouts import ceil_div
+from ..host.layouts import ceil_div, round_up
 from ..host.plan import Plan
 from ..products import preparing
-from ..products.kernels import units_with_loader
+from ..products.kernels import total_type, units_with_loader
 from ..products.operands import Operand
 from ..products.tilings import FOR_BARRIERS
 from . import kernels
@@ -25,12 +25,8 @@ _CACHED = 24 << 20  # elements of keys and values, which can then be read in any
 _LEAST_STEPS, _MOST_PARTS = 2, 64  # where the keys are split among cubes
 
 
-def _padded(n: int, grain: int) -> int:
-    return ceil_div(n, grain) * grain
-
-
 def _for_hopper(plan: Plan, heads: int, rows: int, keys: int, depth: int, width: int) -> list[Tiling]:
-    depth, width, found = _padded(depth, 32), _padded(width, 32), []
+    depth, width, found = round_up(depth, 32), round_up(width, 32), []
     is_few = rows <= 64 or heads * ceil_div(rows, 128) < plan.device.multiprocessors // 2
     counts = [n for n in ((128, 176, 192, 64) if width <= 128 else (96, 80, 64)) if n == 64 or keys > n // 2]
     for planes, count in itertools.product([4, 8] if is_few else [8, 4], counts):
@@ -43,7 +39,7 @@ def _for_hopper(plan: Plan, heads: int, rows: int, keys: int, depth: int, width:
 
 def _for_fragments(plan: Plan, type: cb.DType, rows: int, depth: int, width: int) -> list[Tiling]:
     target, found = plan.target, []
-    depth, width, is_async = _padded(depth, 16), _padded(width, 16), "copy_async" in target.features
+    depth, width, is_async = round_up(depth, 16), round_up(width, 16), "copy_async" in target.features
     least = next((each.shape[2] for each in target.matrices if each.a.dtype is type), 0)
     most = 64 if rows > PLANE_ROWS and max(depth, width) * type.size <= 256 else 32
     sizes = [n for n in (4, 2, 1) if n == 1 or rows > n // 2 * PLANE_ROWS]
@@ -58,7 +54,7 @@ def _for_fragments(plan: Plan, type: cb.DType, rows: int, depth: int, width: int
 
 def on_gpu(plan: Plan, q: Array, k: Array, v: Array, scores: Scores, out: Array) -> None:
     (batch, heads, rows, depth), (keys, width), type = q.shape, v.shape[2:], q.dtype
-    in_float, room = cb.f64 if type is cb.f64 else cb.f32, plan.device.multiprocessors
+    in_float, room = total_type(type), plan.device.multiprocessors
     operands = [Operand(q, type), Operand(k, type), Operand(v, type, is_turned=True)]
     is_hopper = "group_mma" in plan.target.features and type.bits == 16
     if rows >= 64:
@@ -79,10 +75,10 @@ def on_gpu(plan: Plan, q: Array, k: Array, v: Array, scores: Scores, out: Array)
     steps_each = ceil_div(steps, min(range(1, most + 1), key=cost))
     parts, is_uneven = ceil_div(steps, steps_each), is_hopper and scores.ahead is not None and tiles > room
     pairs = parts * batch * heads * ceil_div(blocks, 2)
-    is_dealt = is_uneven and k.size + v.size <= _CACHED and parts * tiles < 0.93 * 2 * _padded(pairs, room)
+    is_dealt = is_uneven and k.size + v.size <= _CACHED and parts * tiles < 0.93 * 2 * round_up(pairs, room)
     is_paired = is_uneven and not is_dealt
     shape = parts, batch, heads, ceil_div(blocks, 1 + is_paired)
-    count = _padded(math.prod(shape), room if is_dealt else 1)
+    count = round_up(math.prod(shape), room if is_dealt else 1)
     work = Work(count, shape, blocks, heads // k.shape[1], steps_each, is_paired, is_dealt)
     sums = plan.scratch((parts, *out.shape), in_float) if parts > 1 else layouts.broadcast(out, (1, *out.shape))
     states = tuple(plan.scratch(sums.shape[:-1], in_float) for _ in range(2 * (parts > 1)))

@@ -58,12 +58,8 @@ def _with_channels(plan: Plan, x: Array, count: int, type: Any) -> Array:
     if count == x.shape[3]:
         return dense(plan, x, type)
     padded, grain = plan.scratch((*x.shape[:3], count), type), math.gcd(count, WIDEST_ACCESS // type.size)
-    (source, target), _ = layouts.merged([layouts.permuted(each, range(3)) for each in (x, padded)], range(3))
-    views = [
-        layouts.view(each, (*flat.shape, each.shape[3]), (*flat.strides, each.strides[3]))
-        for each, flat in ((x, source), (padded, target))
-    ]
-    plan.launch(_pad, cb.over(count // grain, *source.shape), *views, grain)
+    source, target = layouts.merged_first([x, padded], 3)
+    plan.launch(_pad, cb.over(count // grain, *source.shape[:-1]), source, target, grain)
     return padded
 
 
@@ -140,7 +136,7 @@ def conv2d(
             Product(plan, a, (b,), views[0].shape, x.shape[3], finish, views[0], in_float).run()
             return result
     grain = 1 if groups > 1 or plan.on_cpu or is_pointwise else WIDEST_ACCESS // max(types[0].size, 2)
-    channels = layouts.ceil_div(w.shape[3], grain) * grain
+    channels = layouts.round_up(w.shape[3], grain)
     x, w = _with_channels(plan, x, channels * groups, types[0]), _with_channels(plan, w, channels, types[1])
     depth, sums = math.prod(w.shape[1:]), plan.scratch(shape, result.dtype) if is_planar else target
     if is_pointwise:

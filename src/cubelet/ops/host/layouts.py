@@ -44,6 +44,10 @@ def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
+def round_up(n: int, grain: int) -> int:
+    return ceil_div(n, grain) * grain
+
+
 def power_of_two(n: int) -> int:
     """The least that is at least `n`."""
     return 1 << max(n - 1, 0).bit_length()
@@ -146,6 +150,15 @@ def merged(arrays: Sequence[Array], *groups: Sequence[int]) -> tuple[list[Array]
 def along(axis: int, *arrays: Array) -> list[Array]:
     """Views with `axis` last, after as few others as can be: at least one. They follow the first array's memory."""
     return merged(arrays, by_stride(arrays[0], [k for k in range(arrays[0].ndim) if k != axis]), [axis])[0]
+
+
+def merged_first(arrays: Sequence[Array], count: int) -> list[Array]:
+    """With their first so many axes `merged`, and the others as they are."""
+    heads, _ = merged([permuted(x, range(count)) for x in arrays], range(count))
+    return [
+        view(x, (*head.shape, *x.shape[count:]), (*head.strides, *x.strides[count:]))
+        for x, head in zip(arrays, heads, strict=True)
+    ]
 
 
 def count_rows(x: Array) -> int:

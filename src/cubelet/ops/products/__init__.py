@@ -155,16 +155,9 @@ def matmul(
 def _merged(by_row: list[Array], by_column: list[Array]) -> tuple[list[Array], list[Array]]:
     """Arrays of (*batch, rows, ...) and of (*batch, columns, ...)."""
     rank = by_row[0].ndim - 2
-
-    def regrouped(arrays: list[Array], count: int) -> list[Array]:
-        heads, _ = layouts.merged([layouts.permuted(x, range(count)) for x in arrays], range(count))
-        return [
-            layouts.view(x, (*head.shape, *x.shape[count:]), (*head.strides, *x.strides[count:]))
-            for x, head in zip(arrays, heads, strict=True)
-        ]
-
-    if not any(any(x.strides[:rank]) for x in by_column) and (flat := regrouped(by_row, rank + 1))[0].ndim == 2:
+    is_shared = not any(any(x.strides[:rank]) for x in by_column)
+    if is_shared and (flat := layouts.merged_first(by_row, rank + 1))[0].ndim == 2:
         plain = [layouts.permuted(x, [rank, rank + 1]) for x in by_column]
         return [layouts.broadcast(x, (1, *x.shape)) for x in flat], [layouts.broadcast(x, (1, *x.shape)) for x in plain]
-    views = regrouped([*by_row, *by_column], rank)
+    views = layouts.merged_first([*by_row, *by_column], rank)
     return views[: len(by_row)], views[len(by_row) :]

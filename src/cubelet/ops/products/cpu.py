@@ -18,12 +18,12 @@ from cubelet import Array, Const, DType, cube, unit
 from ...runtime.cpu.pool import thread_count
 from ..elementwise import copy_into, dense, fill
 from ..host import layouts
-from ..host.layouts import ceil_div, power_of_two
+from ..host.layouts import ceil_div, power_of_two, round_up
 from ..host.plan import Plan
 from ..parts.indexing import unflatten
 from ..parts.reduce import fold
 from ..parts.values import as_tuple
-from . import panels, results
+from . import panels
 from .kernels import total_type
 from .operands import Operand, Patches
 from .results import Reduced, Stored
@@ -133,11 +133,8 @@ def _in_blocks(
             for j, is_there in panels.vectors(columns):
                 cell, items = (top + row + i, left + j + unit.pos), [x[kept + i, j + unit.pos] for x in sums]
                 index = *batch, *(cell[::-1] if most.is_swapped else cell)
-                if is_there and result.epilogue:
-                    result.at(index, items)
-                elif is_there:
-                    for out, item in zip(result.outs, items, strict=True):
-                        out[part, *index] = item
+                if is_there:
+                    result.at(index, items, 0 if result.epilogue else part)
 
     for k in range(start, start + depth, most.depth):
         length = min(start + depth - k, most.depth)
@@ -189,7 +186,7 @@ def _blocking(product: Product) -> tuple[_Blocking, tuple[int, int, int]]:
         tile = panels.evenly(rows, min(tile, _MOST_WINDOWS) if is_patches else tile)
         strip = tile * (lanes if a.is_turned else 4 if is_reduced else 1)
         depth = _SHALLOW if product.depth <= _SHALLOW else _DEPTH
-        block = ceil_div(_MOST_ROWS, strip) * strip, _PANEL_BYTES // (depth * type.size), depth
+        block = round_up(_MOST_ROWS, strip), _PANEL_BYTES // (depth * type.size), depth
         most = _Blocking(*block, lanes, tile, strip, is_swapped, a.is_turned and columns <= 3 * lanes)
     else:
         lanes, lines = panels.lanes_and_lines(target, type, b, rows, columns)
@@ -230,18 +227,6 @@ def on_cpu(product: Product) -> None:
     most, sizes = _blocking(product)
     steps = _steps(math.prod(batch), sizes, most, reducer is not None)
     *_, parts, _, spans = counts = *batch, *map(ceil_div, sizes[::-1], steps[::-1])
-
-    def launch(result: Stored | Reduced) -> None:
+    with product.result(parts, spans) as result:
         shape = cb.grid(math.prod(counts), most.lanes)
         product.launch(_in_blocks, shape, a, bs, pixels, result, sizes, steps, counts, most)
-
-    if reducer:
-        states = tuple(plan.scratch((spans, *product.out.shape), type) for type in reducer.types)
-        launch(Reduced(states, product.epilogue, reducer, columns, False))
-        product.launch(results.join_spans, cb.over(product.out.shape), states, reducer, columns, product.out)
-    elif parts > 1:
-        sums = tuple(plan.scratch((parts, *product.shape), total_type(a.type)) for _ in bs)
-        launch(Stored(sums, None))
-        product.launch(results.add_parts, cb.over(product.shape), sums, parts, product.stored)
-    else:
-        launch(product.stored)

@@ -9,7 +9,7 @@ import cubelet as cb
 from cubelet import DType, cube, unit
 
 from ...targets import Target
-from ..host.layouts import ceil_div, power_of_two
+from ..host.layouts import ceil_div, power_of_two, round_up
 from ..parts.reduce import fold
 from .operands import Operand
 
@@ -38,7 +38,7 @@ def lanes_and_lines(target: Target, type: DType, x: Operand, rows: int, columns:
 
 def evenly(total: int, most: int, grain: int = 1) -> int:
     """The size of the fewest like pieces."""
-    return ceil_div(ceil_div(total, ceil_div(total, most)), grain) * grain
+    return round_up(ceil_div(total, ceil_div(total, most)), grain)
 
 
 def block(rows: int, columns: int, type: DType) -> Any:

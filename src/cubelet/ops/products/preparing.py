@@ -45,7 +45,7 @@ def distinct(x: Array) -> Array:
 
 def _padded(plan: Plan, shape: tuple[int, ...], type: DType) -> Array:
     grain = 128 // type.size if shape[-1] > 1024 else WIDEST_ACCESS // type.size
-    whole = plan.scratch((*shape[:-1], layouts.ceil_div(shape[-1], grain) * grain), type)
+    whole = plan.scratch((*shape[:-1], layouts.round_up(shape[-1], grain)), type)
     return layouts.sliced(whole, -1, 0, shape[-1])
 
 

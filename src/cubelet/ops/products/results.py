@@ -72,9 +72,9 @@ class Stored:
     epilogue: Epilogue | None
     is_whole: Const[bool] = False  # whether every tile is
 
-    def at(self, index: Any, sums: Any) -> None:
+    def at(self, index: Any, sums: Any, part: Any = 0) -> None:
         for out, value in zip(self.outs, [self.epilogue.at(index, sums)] if self.epilogue else sums, strict=True):
-            out[0, *index] = value
+            out[part, *index] = value
 
     def open(self, planes: int, columns: int, blocks: int) -> Any:
         return [tile.Writer(out, planes, columns, blocks) for out in self.outs]

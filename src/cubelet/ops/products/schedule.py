@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -74,6 +76,23 @@ class Product:
     @property
     def stored(self) -> Stored:
         return Stored((layouts.broadcast(self.out, (1, *self.out.shape)),), self.epilogue)
+
+    @contextlib.contextmanager
+    def result(self, parts: int, spans: int, is_whole: bool = False) -> Iterator[Stored | Reduced]:
+        """Where a kernel puts its sums. If it has several `parts` of k or `spans` of a row, a second one joins them."""
+        plan, reducer, columns = self.plan, self.reducer, self.shape[-1]
+        if reducer and (spans > 1 or plan.on_cpu):  # a CPU's kernel keeps its states in memory
+            states = tuple(plan.scratch((spans, *self.out.shape), type) for type in reducer.types)
+            yield Reduced(states, self.epilogue, reducer, columns, False, is_whole)
+            self.launch(results.join_spans, cb.over(self.out.shape), states, reducer, columns, self.out)
+        elif reducer:
+            yield Reduced(self.stored.outs, self.epilogue, reducer, columns, True, is_whole)
+        elif parts > 1:
+            sums = tuple(plan.scratch((parts, *self.shape), kernels.total_type(self.a.type)) for _ in self.bs)
+            yield Stored(sums, None)
+            self.launch(results.add_parts, cb.over(self.shape), sums, parts, self.stored)
+        else:
+            yield replace(self.stored, is_whole=is_whole)
 
     @property
     def _instruction(self) -> cb.Mma | None:
@@ -190,16 +209,6 @@ class Product:
         count = parts * math.prod(batch) * down * spans
         work = Work(count, tuple(batch), down, spans, across, steps, steps_each, tiles_each)
         is_whole = not (rows % (tiling.rows * tiling.cubes) or columns % tiling.columns)
-        tiling, stored = tiling._replace(parts=min(parts, 2)), self.stored
-        if reducer:
-            states = tuple(plan.scratch((spans, *self.out.shape), type) for type in reducer.types if spans > 1)
-            launch(tiling, Reduced(states or stored.outs, self.epilogue, reducer, columns, not states, is_whole), work)
-            if states:
-                self.launch(results.join_spans, cb.over(self.out.shape), states, reducer, columns, self.out)
-        elif parts > 1:
-            sums = tuple(plan.scratch((parts, *self.shape), kernels.total_type(self.a.type)) for _ in self.bs)
-            launch(tiling, Stored(sums, None), work)
-            self.launch(results.add_parts, cb.over(self.shape), sums, parts, stored)
-        else:
-            minds_edges = bool(self.epilogue.arrays or self.epilogue.may_fault)
-            launch(tiling, replace(stored, is_whole=is_whole and minds_edges), work)
+        minds_edges = bool(reducer or self.epilogue.arrays or self.epilogue.may_fault)
+        with self.result(parts, spans, is_whole and minds_edges) as result:
+            launch(tiling._replace(parts=min(parts, 2)), result, work)

@@ -15,7 +15,7 @@ from cubelet import Array
 from ...lang.memory import WIDEST_ACCESS
 from ..elementwise import dense
 from ..host import layouts
-from ..host.layouts import ceil_div, power_of_two
+from ..host.layouts import ceil_div, power_of_two, round_up
 from ..host.plan import Plan
 from .cpu_kernels import in_sweeps, in_vectors
 from .kernels import Stage, along_rows, down_columns
@@ -119,7 +119,7 @@ class _Reduction:
         )
         wanted = self.plan.choose("cubes", (CUBES_EACH, CUBES_EACH // 8)) * self.multiprocessors
         chunks = self._chunks(x, cubes, least, most, wanted)
-        span = ceil_div(ceil_div(length, chunks), batch) * batch
+        span = round_up(ceil_div(length, chunks), batch)
         stage, outs = self._outputs([*x.shape[:-1], ceil_div(length, span)])
         grid = cb.grid(ceil_div(outs[0].size * team, units), units)
         arrays = tuple(sources), tuple(outs)
@@ -141,7 +141,7 @@ class _Reduction:
         # One large cube for each multiprocessor is best, if that leaves few idle.
         wanted = chip if units * splits == MOST_UNITS and chip % cubes <= chip // 8 and splits > 1 else 8 * chip
         chunks = min(self._chunks(sources[0], cubes, 2 * batch, LONGEST_CHAIN * batch, wanted), _MOST_CHUNKS)
-        span = ceil_div(ceil_div(length, chunks * splits), depth) * depth
+        span = round_up(ceil_div(length, chunks * splits), depth)
         chunks = max(1, ceil_div(length, max(1, span * splits)))
         stage, states = self._outputs([*given[0].shape[:-1], lines, chunks])
         outs = tuple(layouts.permuted(each, [*order[:-1], rank, order[-1], rank + 1]) for each in states)

@@ -14,7 +14,7 @@ from ..parts.indexing import unflatten
 from ..parts.sort import Order
 from .rows import Rows
 
-_ROOMS = (64, 512, 4096)  # places in shared memory, which each task has to clear
+_ROOMS = (64, 512, 4096)  # places in shared memory, which each task has to allocate
 LONGEST = _ROOMS[-1]
 _LANES = 16
 _AS_QUICK = {1: 32, 2: 192, 4: 768, 8: 256}  # by an element's size, the length at which a radix sort catches up
