@@ -71,7 +71,7 @@ class Timing(NamedTuple):
 
 
 def load(tool: str) -> ModuleType:
-    return importlib.import_module(f"kernels.cpu_{tool.lower()}")
+    return importlib.import_module(f"contenders.cpu_{tool.lower()}")
 
 
 def convert(function: Callable[[np.ndarray], Any], arguments: Sequence[Any]) -> list[Any]:

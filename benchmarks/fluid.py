@@ -34,7 +34,7 @@ def reference(cells: torch.Tensor) -> torch.Tensor:
 
 def checked_forms(tool: str, cells: torch.Tensor, expected: torch.Tensor) -> list[Callable[[], object]] | str:
     steps = []
-    for bind in importlib.import_module(f"kernels.fluid_{tool.lower()}").FORMS:
+    for bind in importlib.import_module(f"contenders.fluid_{tool.lower()}").FORMS:
         step, result = bind(cells.numpy() if DEVICE == "cpu" else cells, RATE)
         step()
         if not agrees(torch.as_tensor(result(), device=DEVICE), expected, 1e-5):

@@ -32,13 +32,12 @@ def ours(tensors: dict[str, Any], dtype: cb.DType, device: str) -> Callable[[], 
 
 def in_torch(tensors: dict[str, Any], is_compiled: bool, length: int) -> Callable[[], Generate]:
     import torch
-    from kernels import gpt2_torch
+    from contenders import gpt2_torch
 
     return lambda: gpt2_torch.Gpt2(tensors, torch.bfloat16, is_compiled, length).generate
 
 
 def in_transformers(tensors: dict[str, Any]) -> Callable[[], Generate]:
-    sys.path.append(sys.path.pop(0))  # transformers has a `kernels` of its own
     import torch
     import transformers
 

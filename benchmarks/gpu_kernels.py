@@ -133,7 +133,7 @@ def copy_bytes_per_microsecond() -> float:
 
 
 def measure(tool: str, kernel: str, job: Job) -> Cell:
-    kernels, output = importlib.import_module(f"kernels.{tool}"), job.output.clone()
+    kernels, output = importlib.import_module(f"contenders.{tool}"), job.output.clone()
     launch = kernels.bind(kernel, job.extents, (*job.inputs, output))
     launch()
     kernels.wait()

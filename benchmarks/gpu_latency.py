@@ -52,7 +52,7 @@ def cubelet_on_its_own(x: Any, y: Any) -> Session:
 
 def with_triton(x: Any, y: Any) -> Session:
     import torch
-    from kernels.gpu_triton import add
+    from contenders.gpu_triton import add
 
     x, y, out = torch_arrays(x, y)
     n, grid = len(x), (len(x) // UNITS,)
@@ -60,7 +60,7 @@ def with_triton(x: Any, y: Any) -> Session:
 
 
 def with_numba(x: Any, y: Any) -> Session:
-    from kernels.gpu_numba import adder, cuda
+    from contenders.gpu_numba import adder, cuda
 
     x, y, out = map(cuda.to_device, (x, y, np.zeros_like(x)))
     return Session(lambda k: adder(k, x, y, out), cuda.synchronize, out.copy_to_host)

@@ -14,7 +14,7 @@ os.environ |= dict.fromkeys(("CUBELET_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM
 
 import torch
 from common import WRONG, Cell, Table, attempt, least_in_turns, ratio, read_filters, seconds, versions, wanted
-from kernels import kmeans_torch
+from contenders import kmeans_torch
 
 import cubelet as cb
 from cubelet.examples.kmeans import lloyd

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 from common import Table, least_in_turns, read_filters, wanted
-from kernels import cpu_cubelet, gpu_cubelet
+from contenders import cpu_cubelet, gpu_cubelet
 
 import cubelet as cb
 from cubelet import Tensor, absolute, cube, unit

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from common import WRONG, Cell, Table, attempt, least_in_turns, ratio, read_filters, versions, wanted
-from kernels import sweep_bodies as bodies
+from contenders import sweep_bodies as bodies
 
 import cubelet as cb
 
@@ -148,7 +148,7 @@ def with_cubelet(row: Row, inputs: tuple[np.ndarray, ...], device: str) -> tuple
 
 
 def with_numba(row: Row, inputs: tuple[np.ndarray, ...]) -> tuple[Callable[[], None], np.ndarray]:
-    from kernels.sweep_numba import bind
+    from contenders.sweep_numba import bind
 
     arrays = viewed(row, [*inputs, np.zeros(row.shape, row.dtype)])
     (launch := bind(row.body, row.launch or row.shape, arrays))()

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from common import WRONG, Cell, Table, agrees, attempt, ratio, read_filters, seconds, wanted
-from kernels import vectors_cubelet as kernels
+from contenders import vectors_cubelet as kernels
 
 import cubelet as cb
 

@@ -17,7 +17,7 @@ BF16 = torch.bfloat16
 
 
 def with_triton(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
-    from kernels.triton_matmul import matmul
+    from contenders.triton_matmul import matmul
 
     return matmul(a, b)
 
