@@ -299,3 +299,50 @@ def test_indices_that_keep_units_apart_only_with_some_arguments(launch):
         for step in 7, 1:
             with pytest.raises(cb.SanitizerError):
                 launch(np.zeros(90), step, 8)
+
+
+@cb.kernel
+def leaders_write(out, flaw: Const, ok: Const):
+    tile, flaw = cb.shared(plane.count, cb.i32), None if ok else flaw
+    if plane.lane == 0:
+        tile[0 if flaw == "planes" else plane.pos] = 1
+    if plane.lane == (flaw == "lanes"):
+        tile[plane.pos] = 2
+    cube.sync()
+    if unit.pos == 0:
+        out[0 if flaw == "cubes" else cube.pos] = tile[1]
+    elif flaw == "others":
+        out[cube.pos] = 3
+
+
+@pytest.mark.parametrize("flaw", ["planes", "lanes", "cubes", "others"])
+def test_a_test_of_one_position_does_not_keep_apart_units_that_differ_in_another(flaw):
+    assert found(leaders_write[cb.grid(2, 64)], lambda: [*words(2)(), flaw]).kind == "race"
+
+
+@cb.kernel
+def strides_over_a_share(out, ok: Const):
+    for k in range(unit.pos, 128 if ok else 129, cube.size):
+        out[cube.pos * 128 + k] = k
+
+
+def test_a_loop_that_reaches_into_the_next_cubes_share():
+    assert units(found(strides_over_a_share[cb.grid(2, 64)], words(257))) == [(0, 0), (1, 0)]
+
+
+@cb.kernel
+def tree(out, unsynced: Const, ok: Const):
+    tile = cb.shared(cube.size, cb.i32)
+    tile[unit.pos] = 1
+    for step in 32, 16, 8, 4, 2, 1:
+        if ok or step != unsynced:
+            cube.sync()
+        if unit.pos < step:
+            tile[unit.pos] += tile[unit.pos + step]
+    if unit.pos == 0:
+        out[cube.pos] = tile[0]
+
+
+@pytest.mark.parametrize("step", [32, 8, 1])
+def test_a_tree_that_lacks_one_sync(step):
+    assert sorted(units(found(tree[cb.grid(2, 64)], lambda: [*words(2)(), step]))) == [(0, 0), (0, step)]

@@ -8,7 +8,7 @@ from types import FunctionType
 from typing import Any
 
 from ..ir.builder import Builder
-from ..ir.nodes import Block, Constant, Param, Value
+from ..ir.nodes import Block, Buffer, Constant, Param, Value
 from ..ir.program import Program
 from ..ir.rewrite import prune
 from ..ir.source import CompileError, Span
@@ -18,6 +18,7 @@ from . import calls, maths, source  # noqa: F401 (importing `maths` registers it
 from .context import Context, Refusal, Unreachable
 from .numbers import cast, kind_of, lift, number
 from .reads import Reads
+from .tensors import View
 
 
 def trace(
@@ -89,12 +90,13 @@ def _check_scopes(block: Block, visible: set[Value], span: Span | None, then: Bl
 def expand(
     polyfill: Callable[..., Any], program: Program, target: Target, builder: Builder, *args: Any
 ) -> Sequence[Value]:
-    """Inline a function in the kernel language, without checks. An `i64` goes in as an `int`."""
+    """Inline a function in the kernel language, without checks. An `i64` goes in as an `int`, a buffer as a row."""
     wide = any(isinstance(arg, Value) and arg.type is f64 for arg in args)
     ctx = Context(program, target, builder, f64 if wide else f32)
     checked, program.checked = program.checked, False
     try:
         given = [number(ctx, arg, weak=arg.type is i64) if isinstance(arg, Value) else arg for arg in args]
+        given = [View.dense(ctx, x, [i64.max], x.type) if isinstance(x, Buffer) else x for x in given]
         assert isinstance(polyfill, FunctionType)
         result = calls.inline(ctx, polyfill, given, {})
     finally:

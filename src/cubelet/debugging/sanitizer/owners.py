@@ -1,17 +1,18 @@
 """Proves that each element of an array is accessed by one unit alone, as in `out[i, j]` or `out[i * width + k]`.
 
 An index is taken as a number in mixed radix, whose digits are the unit's positions and its loops' trips. If no two
-choices of the digits give the same number, the positions can be read back from the element.
+choices of the digits give the same number, the positions can be read back from the element. One that a test
+such as `if unit.pos == 0` has pinned need not be.
 """
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from ...ir.nodes import Op, Param, Value
+from ...ir.nodes import Block, Constant, Op, Param, Value
 from ...ir.program import Program
 from ...ir.types import i64
 from ...lower.analysis.facts import Facts
@@ -40,12 +41,32 @@ def _python(p: Polynomial) -> str | None:
     return f"({' + '.join(sorted(terms)) or 0})"
 
 
+_Pins = frozenset[tuple[str, int]]  # positions, each with the one value that it can have
+
+
+def _pinned_by(condition: Value) -> _Pins:
+    if both := condition.source("and"):
+        return _pinned_by(both.args[0]) | _pinned_by(both.args[1])
+    test = condition.source("eq")
+    if test and (position := test.args[0].source("position")) and isinstance(test.args[1], Constant):
+        return frozenset([(position.attr, test.args[1].value)])
+    return frozenset()
+
+
+def _pins(block: Block, outer: _Pins) -> Iterator[tuple[Op, _Pins]]:
+    for op in block.ops:
+        yield op, outer
+        for inner in op.blocks:
+            is_then = op.code == "if" and inner is op.blocks[0]
+            yield from _pins(inner, outer | _pinned_by(op.condition) if is_then else outer)
+
+
 class Owners:
     def __init__(self, program: Program, outside: Outside) -> None:
         self.program, self.test = program, outside.name("are_distinct", are_distinct)
         self.expand, self.inductions = linear_forms(), Facts().follow(program.body).inductions
         self.trips: dict[Value, str] = {}  # a variable for each loop, which counts them, and the most that it takes
-        self.atom = functools.cache(self._atom)
+        self.atom, self.pins = functools.cache(self._atom), dict(_pins(program.body, frozenset()))
 
     def _form(self, value: Value) -> Polynomial:
         total: Polynomial = {}
@@ -60,7 +81,9 @@ class Owners:
             return {(value,): 1}
         start, trip, least = self._form(found.start), Value(i64), found.stop and found.stop.source("min")
         stops = least.args if least else [found.stop] if found.stop else []
-        spans = filter(None, (_python(add(self._form(stop), start, -1)) for stop in stops))
+        lowest = {term: n for term, n in start.items() if n < 0 or len(term) != 1 or not term[0].source("position")}
+        forms = (add(self._form(stop), first, -1) for stop in stops for first in (start, lowest))
+        spans = filter(None, map(_python, forms))
         self.trips[trip] = next((f"({x} - {int(not found.inclusive)}) // max({step}, 1) + 1" for x in spans), _ENDLESS)
         return add(start, multiply(steps, {(trip,): 1}))
 
@@ -108,6 +131,7 @@ class Owners:
             for axis, index in indices.items():  # those whose strides are compiled in count as one
                 axes.setdefault(axis, []).append((index, 1 if axis else math.ceil(op.moved.size / op.attr.scale)))
         known = {name for each in axes.values() if len(each) == len(accesses) for name in self._told(each)}
+        known |= {name for name, _ in frozenset.intersection(*map(self.pins.__getitem__, accesses))}
 
         def covers(stem: str, names: Iterable[Any], limits: Sequence[Any]) -> bool:
             pairs = zip(names, limits, strict=True)

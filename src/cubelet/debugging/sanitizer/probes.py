@@ -14,7 +14,7 @@ from ...ir.rewrite import Rewriter, prune
 from ...ir.source import CompileError, Message
 from ...ir.types import i64, u8, u64
 from ...jit.arguments import ArrayArgument
-from ...lower.analysis.variance import across_cube
+from ...lower.analysis.variance import across_cube, across_plane
 from ...lower.syncs import align_syncs, may_mismatch
 from ...targets import Target
 from ..outside import Outside
@@ -29,6 +29,7 @@ from .sites import Site, records
 
 _ACCESSES = "load", "store", "atomic", "wait"
 _ACQUIRING, _RELEASING = ("acquire", "acq_rel", "seq_cst"), ("release", "acq_rel", "seq_cst")
+_MOST_INLINED = 24  # tests, each of which takes some milliseconds to compile
 _STOPPED = Message(["the sanitizer has stopped the launch"], RuntimeError)
 
 
@@ -176,6 +177,7 @@ class _Probing(_Calling):
         plain = {op: site for op, site in self.sites.items() if site.buffer in probes.shadows.keys() - unsure}
         self.safe = cannot_race(body, plain, probes.is_sync, Owners(program, probes.outside))
         self.crowding = self._often_read() if not (probes.takes_turns or probes.ordering) else set()
+        self.inlined = self._usual_forms(unsure) if program.cluster_size == 1 else {}
         self._begin()
 
     def _often_read(self) -> set[Op]:
@@ -185,6 +187,20 @@ class _Probing(_Calling):
         loops = (op for op in self.program.body.walk() if op.code == "while" and not op.contains("sync", "sync_any"))
         looped = {inner for loop in loops for inner in loop.walk()}
         return {op for op in loads if op.attr.buffer.space == "shared" and (counts[op.attr.buffer] > 3 or op in looped)}
+
+    def _usual_forms(self, unsure: set[Buffer | None]) -> dict[Op, tuple[tuple[int, ...], bool]]:
+        """The accesses whose usual case is worth compiling in, each with its record and whether it is to a row."""
+        found, strides = {}, across_plane(self.program, lockstep=True)
+        for buffer, (origin, cells, grain) in self.probes.shadows.items():
+            own = {op: probe.site for op, probe in self.merged.items() if probe.site.buffer is buffer}
+            if buffer in unsure or any(site.traits & state.IS_ATOMIC for site in own.values()) or buffer.arrivals:
+                continue
+            their_records = records(list(own.values()), [origin] * len(own), cells, grain, True)
+            for op, record in zip(own, their_records, strict=True):
+                stride = strides[self.merged[op].offset]
+                if op not in self.safe and own[op].size == own[op].scale == grain and stride in (0, 1):
+                    found[op] = tuple(record), stride == 1
+        return found if len(found) <= _MOST_INLINED else {}
 
     def _begin(self) -> None:
         b, probes, program = self.b, self.probes, self.program
@@ -271,17 +287,24 @@ class _Probing(_Calling):
             origin, cells, grain = probes.shadows[access.buffer]
             places = (b.op("add", k, origin + state.CROWDED * cells) for k in self._cells(site, offset, grain))
             is_crowded = b.all([b.op("eq", b.load(self.memory, k), b.load(self.memory, state.FLOOR)) for k in places])
-            b.branch(is_crowded, lambda: None, lambda: self.call(accesses.access, **where))
+            b.branch(is_crowded, lambda: None, lambda: self._test(op, where))
         elif access.buffer.space == "global" and op.code != "store":  # the launch knows whether anything conflicts
             count = b.load(self.memory, state.SITES + where["site"] * state.SITE_WORDS + state.CELLS)
             b.branch(b.op("ne", count, 0), lambda: self.call(accesses.access, **where))
         else:
-            self.call(accesses.access, **where)
+            self._test(op, where)
         if is_atomic and site.traits & state.WRITES and (access.order in _RELEASING or probes.has_fences):
             self.call(syncs.release, **where, row=state.HEAD if access.order in _RELEASING else state.FENCED)
             if learns:  # from the other lanes
-                learn()
+                b.branch(b.op("ne", b.op("count_ones", b.emit("ballot", [TRUE], [u64]).result), 1), learn)
         return None
+
+    def _test(self, op: Op, where: dict[str, Any]) -> None:
+        is_left: Value = TRUE
+        if op in self.inlined:
+            given = self.probes.memory, where["offsets"], where["site"], *self.inlined[op]
+            (is_left,) = expand(accesses.is_left_over, self.program, self.probes.target, self.b, *given)
+        self.b.branch(is_left, lambda: self.call(accesses.access, **where))
 
     def _cells(self, site: Site, offset: Value, grain: int) -> list[Value]:
         first = self.b.op("mul", offset, site.scale // grain)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ....ir.types import u64
 from ....lang.control import unroll
 from ....lang.maths import count_ones, trailing_zeros
-from ....lang.positions import plane
+from ....lang.positions import plane, unit
 from . import history
 
 from .state import (  # isort: skip
@@ -129,18 +129,42 @@ def _has_usual_form(s: Any, offsets: Any, leader: Any, mask: Any, view: _View, r
     return False
 
 
+def _word_at(s: Any, time: Any) -> Any:
+    return s[BASE] + (max(time - s[START], 0) << TIME_SHIFT)
+
+
+def _is_out_of_time(s: Any) -> Any:
+    return s[NOW] - s[START] >> (s[CUBE_SHIFT] - TIME_SHIFT & 63) != 0
+
+
+def is_left_over(s: Any, offset: Any, site: int, record: tuple[int, ...], is_row: bool) -> Any:
+    """Does all for a row or a lone lane whose cells no other unit has touched since the last sync, or else nothing.
+
+    It is compiled into the kernel, for shared memory that only the units of its cube access, and none by an engine.
+    """
+    origin, apart, _, _, tests, layer, traits, _ = record
+    own, floor = word_for(s, site, unit.pos, latest_of(s, plane.pos * plane.size)), _word_at(s, s[FLOOR])
+    words = [s[origin + k * apart + offset] for k in range(tests.bit_length())]
+    in_doubt = words[WRITER] < s[BASE] if traits & READS else False
+    for word in words:
+        in_doubt |= (word >= floor) & ((word ^ own) & MOST_UNITS - 1 << UNIT_SHIFT != 0)
+    is_left = _is_out_of_time(s) | (plane.any(in_doubt) if is_row else in_doubt)
+    if not is_row:
+        lanes = plane.ballot(True)
+        is_left |= lanes & lanes - 1 != 0
+    if layer >= WRITER and not is_left:
+        s[origin + layer * apart + offset] = own
+    return is_left
+
+
 def access(s: Any, offsets: Any, site: Any, unit: Any, mask: Any) -> None:
     record = [s[SITES + site * SITE_WORDS + k] for k in range(SITE_WORDS)]
     origin, apart, shift, count, tests, layer, traits, engine = record
     first, base, start, lane = first_of(unit), s[BASE], s[START], plane.lane
-    if s[NOW] - start >> (s[CUBE_SHIFT] - TIME_SHIFT & 63):
+    if _is_out_of_time(s):
         report(s, FAULT, OVERFLOW, 0, word_for(s, site, unit, start), 0)
-
-    def word_at(time: Any) -> Any:
-        return base + (max(time - start, 0) << TIME_SHIFT)
-
     blank, cube_bits = base if traits & IS_SHARED else 0, -1 << (s[CUBE_SHIFT] & 63) | MOST_RANKS - 1 << RANK_SHIFT
-    known = blank, word_at(s[LANDED]), word_at(s[FLOOR + unit // MOST_UNITS]), cube_bits
+    known = blank, _word_at(s, s[LANDED]), _word_at(s, s[FLOOR + unit // MOST_UNITS]), cube_bits
     word_of_first, is_simple = word_for(s, site, first, latest_of(s, first)), not engine | traits & IS_ATOMIC
     if not is_in(mask):
         return
@@ -160,7 +184,7 @@ def access(s: Any, offsets: Any, site: Any, unit: Any, mask: Any) -> None:
         if engine:
             mine = word_for(s, site, first + owner, s[TICKET + engine * ROW + first + owner]) | BY_ENGINE
         view, untested = _View(own, *known), tests
-        distance = functools.partial(view.distance, plane_floor=word_at(s[PLANE_FLOOR + first]))
+        distance = functools.partial(view.distance, plane_floor=_word_at(s, s[PLANE_FLOOR + first]))
         offset = (row + lane if is_row else places) + skip - origin >> (shift & 63)
         while untested:
             which = trailing_zeros(untested)

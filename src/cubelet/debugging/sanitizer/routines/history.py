@@ -56,12 +56,13 @@ def new_for_each(s: Any, left: Any, right: Any) -> Any:
     return first + plane.lane
 
 
-def new_chain(s: Any, count: Any, parent: Any) -> Any:
-    """So many nodes, each of which reaches the one before. Returns the first."""
+def new_floor(s: Any, count: Any, parent: Any) -> Any:
+    """The first of so many times, one for each plane. Only the last is a whole node: the others just have a next."""
     first = _claim(s, count)
     place = _place(s, first)
     for k in unroll(range(count), by=1):
-        _fill(s, place + k, first + k - 1 if k else parent, 0, -1)
+        s[NEXT + place + k] = 0
+    _fill(s, place + count - 1, parent, 0, -1)
     return first
 
 
@@ -109,15 +110,15 @@ def _add_event(s: Any, first: Any, node: Any) -> None:
         s[NEXT + _place(s, latest)] = node
 
 
-def add_events(s: Any, rank: Any, count: Any, nodes: Any) -> None:
-    """To each of a cube's planes, from a chain. If none has stirred, their latest events are a chain too."""
+def add_sync(s: Any, rank: Any, count: Any, node: Any) -> None:
+    """One event of all a cube's planes, which each of their later ones reaches."""
     if s[STIRRED + rank] > s[FLOOR + rank]:
         for k in range(count):
-            _add_event(s, rank * MOST_UNITS + k * plane.size, nodes + k)
+            _add_event(s, rank * MOST_UNITS + k * plane.size, node)
     elif s[FLOOR + rank] >= _oldest(s):
         place = _place(s, s[FLOOR + rank])
         for k in unroll(range(count), by=1):
-            s[NEXT + place + k] = nodes + k
+            s[NEXT + place + k] = node
 
 
 def event(s: Any, first: Any, mask: Any) -> Any:

@@ -86,7 +86,7 @@ def first_of(unit: Any) -> Any:
 
 
 def latest_of(s: Any, first: Any) -> Any:
-    """The latest event of the plane with this first unit. A cube's sync is one for each plane, from its floor on."""
+    """The time of the plane with this first unit: its latest event, or its own place in its cube's floor."""
     return max(s[LATEST + first], s[FLOOR + first // MOST_UNITS] + first % MOST_UNITS // plane.size * s[HAS_HISTORY])
 
 

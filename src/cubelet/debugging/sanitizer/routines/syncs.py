@@ -32,13 +32,14 @@ def begin(s: Any, cube: Any) -> None:
 
 
 def _set_floors(s: Any, lowest: Any, ranks: Any, head: Any, links: bool) -> None:
-    """Gives each plane of these cubes an event, and their units a head that reaches all those."""
+    """Gives each plane of these cubes a new time, and all of them one event, which is their units' head."""
     planes = (s[UNITS] + plane.size - 1) // plane.size
-    floor = history.new_chain(s, ranks * planes, head)
+    floor = history.new_floor(s, ranks * planes, head)
+    event = floor + ranks * planes - 1
     for k in range(ranks):
         if links:
-            history.add_events(s, lowest + k, planes, floor + k * planes)
-        s[FLOOR + lowest + k], s[CUBE_HEAD + lowest + k] = floor + k * planes, floor + ranks * planes - 1
+            history.add_sync(s, lowest + k, planes, event)
+        s[FLOOR + lowest + k], s[CUBE_HEAD + lowest + k] = floor + k * planes, event
 
 
 def begin_history(s: Any, cube: Any, clears: Any) -> None:
