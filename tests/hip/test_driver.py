@@ -113,7 +113,7 @@ def test_a_memo_launches_without_the_launcher(runtime):
 
 def test_memory_is_freed_after_the_work_that_uses_it(runtime):
     runtime.default_streams[0].is_lazy = True
-    bump[cb.over(4)](x := cb.zeros(4, device="hip"), 1)
+    bump[cb.over(4)](x := cb.zeros(1 << 22, device="hip"), 1)  # too large to be kept spare
     pointer = x.pointer
     del x
     assert pointer in runtime.blocks

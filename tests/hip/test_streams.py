@@ -7,6 +7,7 @@ import pytest
 
 import cubelet as cb
 from cubelet.jit.launcher import CALLS_FOR_A_MEMO
+from cubelet.runtime import repeat
 from cubelet.runtime.devices import get_device
 
 
@@ -100,6 +101,40 @@ def test_a_graph_and_its_kernel_outlive_their_replay(runtime):
     get_device("hip").load.cache_clear()
     gc.collect()
     assert x.numpy().tolist() == [2, 4]
+
+
+@pytest.mark.parametrize("is_captured", [False, True])
+def test_a_kernel_on_a_side_stream_stays_loaded_only_if_it_was_captured(runtime, is_captured):
+    def unloads():
+        get_device("hip").load.cache_clear()
+        gc.collect()
+        cb.sync()
+        return runtime.calls["hipModuleUnload"]
+
+    launch, x, before = cb.kernel(double.function)[cb.over(2)], cb.zeros(2, device="hip"), unloads()
+    with cb.Stream("hip") as stream:
+        for _ in range(CALLS_FOR_A_MEMO + 9):
+            launch(x, x)
+        if is_captured:
+            runtime.hipStreamBeginCapture(stream.handle, 0)
+            launch(x, x)
+            assert len(runtime.handles[runtime.end_capture(stream.handle)].jobs) == 1
+    assert repeat.hits(launch.__call__) >= 9
+    del launch
+    assert unloads() - before == (not is_captured)
+
+
+def test_a_small_array_on_the_default_stream_needs_no_call_to_the_driver(runtime):
+    pointers = {cb.empty(100, device="hip").pointer}
+    before = runtime.calls.copy()
+    pointers |= {cb.empty(100, device="hip").pointer for _ in range(3)}
+    assert (len(pointers), runtime.calls) == (1, before)
+    with cb.Stream("hip"):
+        assert cb.empty(100, device="hip").pointer not in pointers
+    pointers |= {cb.empty(size, device="hip").pointer for size in range(101, 200)}
+    assert len(pointers & runtime.blocks.keys()) <= 16
+    cb.release_memory("hip")
+    assert not pointers & runtime.blocks.keys()
 
 
 def test_an_event_outlives_its_stream(runtime):

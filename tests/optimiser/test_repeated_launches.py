@@ -91,6 +91,27 @@ def test_any_other_change_goes_back_to_the_launcher(make, monkeypatch):
             cb.sync()
 
 
+@pytest.mark.parametrize("earlier", [1, 4])
+@pytest.mark.parametrize("index", [..., (..., None)])
+def test_a_negated_view_is_never_taken_for_a_plain_one(monkeypatch, earlier, index):
+    torch = pytest.importorskip("torch")
+    monkeypatch.setattr(launcher, "CALLS_FOR_A_MEMO", 3)
+
+    @cb.kernel
+    def copy(x, out):
+        out[cb.indices()] = x[cb.indices()]
+
+    numbers, out = torch.full([4], 1j), torch.zeros(4)[index]
+    launch = copy[cb.over(out.shape)]
+    for _ in range(earlier):
+        launch(numbers.imag[index], out)
+        cb.ops.copy(numbers.imag[index])
+    assert isinstance(launch.__call__, types.BuiltinFunctionType) == (earlier > 3)
+    for call in lambda x: launch(x, out), cb.ops.copy:
+        with pytest.raises(TypeError, match="no pending negation"):
+            call(numbers.conj().imag[index])
+
+
 def test_cubelets_own_arrays(device, monkeypatch):
     monkeypatch.setattr(launcher, "CALLS_FOR_A_MEMO", 3)
     data = np.arange(8, dtype="f4")

@@ -207,8 +207,9 @@ class Arguments:
         signature.unpack(extents, f"{a}.shape", array.shape)
         signature.unpack(strides, reader.strides.format(a), [n // unit for n in array.strides])
         signature.let(f"{a}_pointer", reader.pointer.format(a), array.pointer)
-        if reader.usable and array.strides[-1:] != (size,):
-            signature.require(reader.usable.format(a))
+        if reader.is_tensor:
+            is_plain = f"{extents[-1]} > 1 or " if array.strides[-1:] == (size,) else ""  # see `may_be_negated`
+            signature.require(f"{is_plain}not {a}.is_neg()")
         # Offsets count elements, or bytes if the array's steps are not whole elements, as in a field of a record.
         scale = size if all(n % size == 0 for n in array.strides) else 1
         axes: list[tuple[Value, Value]] = []

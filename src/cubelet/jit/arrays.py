@@ -25,9 +25,13 @@ class Reader(NamedTuple):
     stride_unit: int = 1  # bytes
     writeable: str = ""
     stream: str = ""  # its framework's current one, which has no `{0}`
-    usable: str = ""  # what to require unless the last axis is contiguous
     kind: type | None = None  # of cubelet's array, if the variable holds one
     is_tensor: bool = False  # torch's
+
+
+def may_be_negated(thing: Any) -> bool:
+    """Whether a tensor with this layout could be a negated view. torch makes those only of imaginary parts."""
+    return is_a("torch", "Tensor", thing) and not (thing.stride()[-1:] == (1,) and thing.shape[-1] > 1)
 
 
 def _unowned(array: Array) -> Array:
@@ -55,7 +59,7 @@ def read(thing: Any, variable: str, signature: Signature) -> Reader | None:
         expect(f"{{0}}.dtype is {name(thing.dtype)}", "{0}.is_cpu" if on_cpu else f"{{0}}.get_device() == {number}")
         stream = "" if on_cpu else f"{name(sys.modules['torch']._C._cuda_getCurrentRawStream)}({number})"
         size = array.dtype.size
-        return Reader(array, "{0}.data_ptr()", "{0}.stride()", size, "", stream, "not {0}.is_neg()", is_tensor=True)
+        return Reader(array, "{0}.data_ptr()", "{0}.stride()", size, stream=stream, is_tensor=True)
     if isinstance(thing, np.ndarray):
         expect(f"{{0}}.dtype == {name(thing.dtype)}")
         return Reader(

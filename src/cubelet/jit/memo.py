@@ -17,9 +17,10 @@ from ..runtime import dlpack
 from ..runtime.array import Array
 from ..runtime.device import Call, Device
 from ..runtime.foreign import Borrowed
-from ..runtime.repeat import Kind, Step, never, repeater
+from ..runtime.repeat import Kind, Step, is_laid_out_as_cupys, never, repeater
 from . import uses
 from .arguments import Arguments
+from .arrays import may_be_negated
 
 _ALIGNMENT_BITS, _ALL_BITS = 15, -1
 _FINGERPRINT = sys.intern("fingerprint")
@@ -28,25 +29,17 @@ IS_SUPPORTED = object.__basicsize__ == 16 and sys.byteorder == "little"
 
 
 def array_step(arg: Any, slot: int, bits: int = _ALIGNMENT_BITS) -> Step | None:
-    """If it is an array that native code can read."""
-    kind, torch = type(arg), sys.modules.get("torch")
+    """If it is an array that native code can read. It does not see whether a tensor is a negated view."""
+    kind, torch, cupy = type(arg), sys.modules.get("torch"), sys.modules.get("cupy")
     if kind is np.ndarray:
         return Step(Kind.NUMPY, slot, bits, arg.ndim)
     if kind in (Array, Borrowed):
         return Step(Kind.OWN, slot, bits, arg.ndim, id(_FINGERPRINT))
-    # A tensor whose last axis is not contiguous may be a negated view, which DLPack does not show.
-    if torch and kind in (torch.Tensor, torch.nn.Parameter) and arg.stride()[-1:] == (1,):
-        export = dlpack.native_exporter(kind)
-        return Step(Kind.DLPACK, slot, bits, arg.ndim, export) if export else None
+    if torch and kind in (torch.Tensor, torch.nn.Parameter) and (export := dlpack.native_exporter(kind)):
+        return Step(Kind.DLPACK, slot, bits, arg.ndim, export)
+    if cupy and kind is cupy.ndarray and is_laid_out_as_cupys(arg):
+        return Step(Kind.CUPY, slot, bits, arg.ndim)
     return None
-
-
-class _Checks:
-    """Python that tests and writes the arguments which native code cannot read."""
-
-    def __init__(self) -> None:
-        self.lines: list[str] = []
-        self.expected: list[Any] = []
 
 
 class Memo(NamedTuple):
@@ -76,15 +69,15 @@ class Memoiser:
         """`values` are the packet's fields in a launch with these leaves. Not every launch can be repeated."""
         layout = self.call.layout
         packet = ctypes.create_string_buffer(layout.pack(*values), layout.size + 8)
-        checks = _Checks()
-        steps = [self._step(k, arg, packet, checks) for k, arg in enumerate(args)]
+        steps = [self._step(k, arg, packet) for k, arg in enumerate(args)]
         if None in steps:
             return None
         run, kept = self.call.bind(packet)
-        ready = self._ready(packet, kept, checks)
+        ready = self._ready(args, packet, kept)
         front = MethodType(self.write_front(scope := dict(self.objects)), otherwise)
         others = (otherwise, front) if self.is_flat else (never, None)
-        native = repeater(args, self.defaults, list(filter(None, steps)), run, ready, self.call.fault, *others)
+        capture = (test, self._slots(packet, "stream")[0]) if (test := self.call.capture_test) else None
+        native = repeater(args, self.defaults, list(filter(None, steps)), run, ready, self.call.fault, *others, capture)
         scope["native"] = native
         return Memo(native if self.is_flat else front, native) if native else None
 
@@ -92,60 +85,58 @@ class Memoiser:
         codes = [code for code, _ in self.call.fields[: field + 1]]
         return struct.calcsize("".join(codes[:-1]) + "0" + codes[-1][0])
 
+    def _slots(self, packet: Any, name: str) -> list[int]:
+        """The addresses of the fields that are this variable."""
+        start = ctypes.addressof(packet)
+        return [start + self._offset(k) for k, (_, python) in enumerate(self.call.fields) if python == name]
+
     def _uses(self, *names: str) -> list[str]:
         """The guards and computed fields that mention any of these variables."""
         texts = [*self.guards, *(python for _, python in self.call.fields if python not in names)]
         return [text for text in texts if not set(names).isdisjoint(re.findall(r"\w+", text))]
 
-    def _step(self, k: int, arg: Any, packet: Any, checks: _Checks) -> Step | None:
+    def _step(self, k: int, arg: Any, packet: Any) -> Step | None:
         kind, variable = type(arg), self.variables[k]
-        if expected := self.constants.get(variable):
-            checks.lines.append(f"if not (p{k} is {expected} or same(p{k}, {expected})): return False")
+        if variable in self.constants:
             return Step(Kind.TYPE)
         if isinstance(arg, bool | np.generic):
             return Step(Kind.OBJECT)
         name = f"{variable}_value" if kind in (int, float) else f"{variable}_pointer"
-        places = [place for place, (_, python) in enumerate(self.call.fields) if python == name]
-        slot = ctypes.addressof(packet) + self._offset(places[0]) if places else 0
-        if len(places) > 1:
+        slot, *others = self._slots(packet, name) or [0]
+        if others:
             return None
         if kind is float:
-            return Step(Kind.SINGLE if places and self.call.fields[places[0]][0][0] == "f" else Kind.DOUBLE, slot)
+            is_single = any(code[0] == "f" for code, python in self.call.fields if python == name)
+            return Step(Kind.SINGLE if is_single else Kind.DOUBLE, slot)
         if kind is int:
             bounds = re.fullmatch(rf"(-?\d+) <= {name} <= (\d+)", " ".join(self._uses(name)))
             return Step(Kind.INT, slot, *((int(bounds[1]), int(bounds[2])) if bounds else (arg, arg)))
         mentions = self._uses(name, f"{variable}_start", f"{variable}_end")
         only_aligns = all(re.fullmatch(rf"[not (]*{name} & \d+\)?", use) for use in mentions)
-        bits = _ALIGNMENT_BITS if only_aligns else _ALL_BITS
-        if (cupy := sys.modules.get("cupy")) and kind is cupy.ndarray:
-            layout = f"p{k}.shape, p{k}.strides, p{k}.dtype, (memory := p{k}.data).device_id, memory.ptr & {bits}"
-            checks.expected.append(eval(layout, {f"p{k}": arg}))
-            checks.lines.append(f"if ({layout}) != expected[{len(checks.expected) - 1}]: return False")
-            checks.lines += [f"words[{self._offset(place) // 8}] = memory.ptr" for place in places]
-            return Step(Kind.TYPE)
-        return array_step(arg, slot, bits)
+        return array_step(arg, slot, _ALIGNMENT_BITS if only_aligns else _ALL_BITS)
 
-    def _ready(self, packet: Any, kept: Any, checks: _Checks) -> Callable[..., bool | None]:
-        """What must still be done in Python: check the program's variables, and fill in the fields that move."""
-        words = (ctypes.c_uint64 * (len(packet) // 8)).from_buffer(packet)
+    def _ready(self, args: Sequence[Any], packet: Any, kept: Any) -> Callable[..., bool | None]:
+        """What must still be done in Python: check what native code cannot, and fill in the fields that move."""
+        words = memoryview(packet).cast("B")[: len(packet) & -8].cast("Q")
         fields = [(self._offset(k) // 8, python) for k, (_, python) in enumerate(self.call.fields)]
-        given = [(reader, f"p{self.variables.index(x)}", is_written) for reader, x, is_written in self.uses]
+        names = {variable: f"p{k}" for k, variable in enumerate(self.variables)}
+        given = [(reader, names[x], is_written) for reader, x, is_written in self.uses]
         frame = uses.frame(self.device, given, self.objects["writer"])
+        tests = [f"({names[x]} is {known} or same({names[x]}, {known}))" for x, known in self.constants.items()]
+        tests += [f"not p{k}.is_neg()" for k, arg in enumerate(args) if may_be_negated(arg)]
         lines = [
             "if watchers: return False",
             "try:",
-            f" if not ({' and '.join(self.reads) or True}): return False",
-            *(f" {line}" for line in checks.lines),
+            f" if not ({' and '.join([*self.reads, *tests]) or True}): return False",
             "except Exception: return False",
             "for flag, _ in pending:",
             " if flag: return False",
             *frame.opening,
             *["if len(streams) > 1: return False"] * frame.may_join,
-            *self.call.before,
-            *(f"words[{k}] = {self.call.moving[python]}" for k, python in fields if python in self.call.moving),
+            *(f"words[{k}] = {python}" for k, python in fields if python in self.call.moving),
         ]
-        scope: dict[str, Any] = self.objects | {"words": words, "kept": kept, "expected": checks.expected}
-        head = f"def ready({', '.join(f'p{k}' for k in range(len(self.variables)))}):"
+        scope: dict[str, Any] = self.objects | {"words": words, "kept": kept}
+        head = f"def ready({', '.join(names.values())}):"
         exec(compiled("\n ".join([head, *lines]), "exec"), scope)
         ready: FunctionType = scope.pop("ready")
         ready.__defaults__ = tuple(self.defaults)

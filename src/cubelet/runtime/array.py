@@ -24,7 +24,7 @@ empty_observers: list[Callable[[Array], None]] = []  # the sanitizer's, once it 
 
 
 def dense_strides(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
-    return tuple(itemsize * math.prod(shape[k + 1 :]) for k in range(len(shape)))
+    return tuple([itemsize * math.prod(shape[k + 1 :]) for k in range(len(shape))])
 
 
 class Array:

@@ -8,7 +8,7 @@ import struct
 import sys
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,9 +33,10 @@ class Call(NamedTuple):
     # For repeating a launch natively. `bind` gives the C function and arguments that run a packet, and what they need.
     bind: Callable[[Any], tuple[list[int], Any]] = lambda _: ([], None)
     fault: Callable[[int], None] | None = None  # raises the record that the function gives, if it gives no status
-    moving: Mapping[str, str] = {}  # fields that can change from launch to launch with the same arguments
+    moving: Container[str] = ()  # fields that can change from launch to launch with the same arguments
     is_repeatable: bool = True
-    before: Sequence[str] = ()  # lines that come before every launch, a native one too
+    before: Sequence[str] = ()  # lines that come before a launch, even one that a watcher takes
+    capture_test: int = 0  # where the address of `cuStreamIsCapturing` is. A captured launch needs `before`.
     values: str = "()"
     freeze: Callable[[Any], Start] = lambda _: lambda _: None  # makes a launch of `values`, for any time and stream
 
@@ -76,7 +77,8 @@ class Allocation:
     def __init__(self, device: Device, size: int, memory: object = None) -> None:
         self.device, self.size, self.memory = device, size, memory
         device.used += size
-        device.peak = max(device.peak, device.used)
+        if device.used > device.peak:
+            device.peak = device.used
 
     def root_attributes(self) -> None:
         """The collector finalises a cycle in any order. This keeps out of it what `release` needs, such as a stream."""

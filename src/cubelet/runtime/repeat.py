@@ -11,6 +11,7 @@ import ctypes
 import enum
 import functools
 import re
+import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -21,8 +22,10 @@ MOST_WORDS = 512  # that the arguments of one call may be described by
 _SOURCE = """
 ; What to do with one argument, and the whole plan. `Step` and `repeater` below say what the fields are.
 %Step = type { i64, ptr, ptr, ptr, i64, i64, ptr }
-%Plan = type { i64, i64, ptr, i64, ptr, ptr, ptr, ptr, ptr, [4 x ptr], ptr, i64 }
+%Plan = type { i64, i64, ptr, i64, ptr, ptr, ptr, ptr, ptr, [4 x ptr], ptr, ptr, ptr, i64 }
 %NumpyArray = type { i64, ptr, i64, i32, ptr, ptr, ptr, i64, i32 }
+%CupyArray = type { [5 x i64], [3 x ptr], [3 x ptr], [3 x i32], i64, ptr }  ; with C++'s vectors of extents and strides
+%CupyPointer = type { [3 x ptr], i64, i32 }
 %DLTensor = type { i64, i64, i32, i32, ptr, ptr, i64 }
 
 define internal ptr @describe(ptr %out, i64 %a, i64 %b, i64 %address, i64 %rank, ptr %shape, ptr %strides) {
@@ -74,7 +77,7 @@ entry:
   br i1 %same, label %choose, label %no
 choose:
   switch i64 %kind, label %yes [i64 1, label %int  i64 2, label %single  i64 3, label %double
-                                i64 4, label %numpy  i64 5, label %dlpack  i64 6, label %own]
+                                i64 4, label %numpy  i64 5, label %dlpack  i64 6, label %own  i64 7, label %cupy]
 int:
   %n = call i64 @PyLong_AsLongLongAndOverflow(ptr %thing, ptr %overflow)
   store i64 %n, ptr %slot
@@ -104,6 +107,21 @@ numpy:
   %n.flags = extractvalue %NumpyArray %n.fields, 8
   %n.writeable = and i32 %n.flags, 1024
   br label %array
+cupy:
+  %c.fields = load %CupyArray, ptr %thing
+  %c.shape = extractvalue %CupyArray %c.fields, 1, 0
+  %c.end = extractvalue %CupyArray %c.fields, 1, 1
+  %c.strides = extractvalue %CupyArray %c.fields, 2, 0
+  %c.dtype = extractvalue %CupyArray %c.fields, 4
+  %c.data = extractvalue %CupyArray %c.fields, 5
+  %c.pointer = load %CupyPointer, ptr %c.data
+  %c.address = extractvalue %CupyPointer %c.pointer, 1
+  %c.device = extractvalue %CupyPointer %c.pointer, 2
+  %c.from = ptrtoint ptr %c.shape to i32
+  %c.to = ptrtoint ptr %c.end to i32
+  %c.bytes = sub i32 %c.to, %c.from
+  %c.rank = lshr i32 %c.bytes, 3
+  br label %array
 dlpack:
   %status = call i32 %export(ptr %thing, ptr %tensor)
   %exported = icmp eq i32 %status, 0
@@ -132,12 +150,12 @@ unpack:
   %d.address = add i64 %d.data, %d.offset
   br label %array
 array:
-  %a = phi i64 [%n.dtype, %numpy], [%d.device, %unpack]
-  %b = phi i32 [%n.writeable, %numpy], [%d.dtype, %unpack]
-  %address = phi i64 [%n.address, %numpy], [%d.address, %unpack]
-  %rank = phi i32 [%n.rank, %numpy], [%d.rank, %unpack]
-  %shape = phi ptr [%n.shape, %numpy], [%d.shape, %unpack]
-  %strides = phi ptr [%n.strides, %numpy], [%d.strides, %unpack]
+  %a = phi i64 [%n.dtype, %numpy], [%c.dtype, %cupy], [%d.device, %unpack]
+  %b = phi i32 [%n.writeable, %numpy], [%c.device, %cupy], [%d.dtype, %unpack]
+  %address = phi i64 [%n.address, %numpy], [%c.address, %cupy], [%d.address, %unpack]
+  %rank = phi i32 [%n.rank, %numpy], [%c.rank, %cupy], [%d.rank, %unpack]
+  %shape = phi ptr [%n.shape, %numpy], [%c.shape, %cupy], [%d.shape, %unpack]
+  %strides = phi ptr [%n.strides, %numpy], [%c.strides, %cupy], [%d.strides, %unpack]
   %rank.wide = sext i32 %rank to i64
   %same.rank = icmp eq i64 %rank.wide, %y
   br i1 %same.rank, label %describe, label %no
@@ -185,6 +203,27 @@ no:
   ret i1 false
 }
 
+; Whether a stream may be being captured. The default one cannot be.
+define internal i1 @is_captured(ptr %test.at, ptr %stream.at) {
+entry:
+  %capture.at = alloca i32
+  %test = load ptr, ptr %test.at
+  %stream = load ptr, ptr %stream.at
+  %has.test = icmp ne ptr %test, null
+  %is.side = icmp ne ptr %stream, null
+  %asks = and i1 %has.test, %is.side
+  br i1 %asks, label %ask, label %no
+ask:
+  store i32 0, ptr %capture.at
+  %status = call i32 %test(ptr %stream, ptr %capture.at)
+  %capture = load i32, ptr %capture.at
+  %either = or i32 %status, %capture
+  %answer = icmp ne i32 %either, 0
+  ret i1 %answer
+no:
+  ret i1 false
+}
+
 ; A builtin function, whose `self` is a tuple that starts with the plan's address.
 define ptr @repeat(ptr %self, ptr %args, i64 %given, ptr %keywords) {
 entry:
@@ -219,17 +258,25 @@ unready:
   call void @Py_DecRef(ptr %answer)
   br label %decline
 launch:
-  %hits = extractvalue %Plan %fields, 11
+  %hits = extractvalue %Plan %fields, 13
   %hits.now = add i64 %hits, 1
-  %hits.at = getelementptr %Plan, ptr %plan, i32 0, i32 11
+  %hits.at = getelementptr %Plan, ptr %plan, i32 0, i32 13
   store i64 %hits.now, ptr %hits.at
   %run = extractvalue %Plan %fields, 8
   %first = extractvalue %Plan %fields, 9, 0
   %second = extractvalue %Plan %fields, 9, 1
   %third = extractvalue %Plan %fields, 9, 2
   %fourth = extractvalue %Plan %fields, 9, 3
+  %test.at = extractvalue %Plan %fields, 11
+  %stream.at = extractvalue %Plan %fields, 12
   %thread = call ptr @PyEval_SaveThread()
-  %outcome = call i64 %run(ptr %first, ptr %second, ptr %third, ptr %fourth)
+  %captured = call i1 @is_captured(ptr %test.at, ptr %stream.at)
+  br i1 %captured, label %back, label %start
+start:
+  %started = call i64 %run(ptr %first, ptr %second, ptr %third, ptr %fourth)
+  br label %back
+back:
+  %outcome = phi i64 [1, %launch], [%started, %start]
   call void @PyEval_RestoreThread(ptr %thread)
   %fault = extractvalue %Plan %fields, 7
   %is.status = icmp eq ptr %fault, null
@@ -246,7 +293,7 @@ raise:
   call void @Py_DecRef(ptr %record)
   br label %return
 return:
-  %result = phi ptr [null, %ask], [%answer, %launch], [%nothing, %raise]
+  %result = phi ptr [null, %ask], [%answer, %back], [%nothing, %raise]
   store i64 0, ptr %plan
   ret ptr %result
 decline:
@@ -276,7 +323,7 @@ declare ptr @PyObject_Vectorcall(ptr, ptr, i64, ptr)
 declare ptr @PyTuple_GetItem(ptr, i64)
 """
 _FAST_CALL_WITH_KEYWORDS = 0x82
-_NAME = b"launch"
+_NAME, _NULL = b"launch", ctypes.c_void_p()
 
 
 class Kind(enum.IntEnum):
@@ -288,6 +335,7 @@ class Kind(enum.IntEnum):
     NUMPY = 4  # the bits `x` of its address must be as they were, and its rank is `y`
     DLPACK = 5  # likewise, through DLPack's `dltensor_from_py_object_no_sync`, which is `export`
     OWN = 6  # likewise, through the attribute named by the string `export`, which is the address of a DLTensor
+    CUPY = 7  # as for NumPy, if it `is_laid_out_as_cupys`
 
 
 class Step(NamedTuple):
@@ -302,6 +350,17 @@ def _words(*values: int) -> Any:
     return (ctypes.c_uint64 * len(values))(*values)
 
 
+def is_laid_out_as_cupys(array: Any) -> bool:
+    """Whether its fields are where `core.pxd` and `memory.pxd` have them in CuPy 13 and 14, which promise no ABI."""
+    if type(array).__basicsize__ < 8 * 15:
+        return False
+    _, shape, shape_end, _, strides, strides_end, *_, dtype, data = (ctypes.c_uint64 * 11).from_address(id(array) + 32)
+    seen = shape_end - shape, strides_end - strides, dtype, data
+    if seen != (8 * array.ndim, 8 * array.ndim, id(array.dtype), id(array.data)):
+        return False
+    return struct.unpack("Qi", ctypes.string_at(data + 24, 12)) == (array.data.ptr, array.data.device_id)
+
+
 @functools.cache
 def _library() -> tuple[Any, Any]:
     """The definition of the builtin, and the function that describes arguments."""
@@ -311,7 +370,9 @@ def _library() -> tuple[Any, Any]:
     imports = {name: address(getattr(ctypes.pythonapi, name)) for name in names}
     library = llvm.link(llvm.build(_SOURCE), ["repeat", "take_all"], imports)
     definition = _words(address(_NAME), library["repeat"], _FAST_CALL_WITH_KEYWORDS, 0)
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object((library, definition, _NAME)))  # its functions may outlive this module
+    ctypes.pythonapi.Py_IncRef(
+        ctypes.py_object((library, definition, _NAME, _NULL))
+    )  # its functions may outlive this module
     pointer = ctypes.c_void_p
     return definition, ctypes.PYFUNCTYPE(ctypes.c_uint8, pointer, pointer, ctypes.c_int64, pointer)(library["take_all"])
 
@@ -330,10 +391,12 @@ def repeater(
     fault: Callable[[int], None] | None,
     otherwise: Callable[..., Any],
     by_keyword: Callable[..., Any] | None = None,
+    capture: tuple[int, int] | None = None,
 ) -> Callable[..., Any] | None:
     """A function that launches again if its arguments are like `args`, and else calls `otherwise`.
 
-    A call with keywords goes to `by_keyword`, if there is one.
+    A call with keywords goes to `by_keyword`, if there is one. `capture` is where to find the address of
+    `cuStreamIsCapturing`, and the stream: a launch that would be captured goes to `otherwise`.
 
     `run` is the address of a C function and up to four arguments for it. `ready` sees the call first, and gives None
     to let it go ahead. If `run` gives a record, `fault` raises it; with no `fault`, it gives a status, and on an error
@@ -353,7 +416,8 @@ def repeater(
     table = _words(*(word for row in rows for word in row))
     callbacks = id(ready), id(otherwise), id(fault) if fault else 0
     arguments = len(steps), ctypes.addressof(table), 8 * size, ctypes.addressof(expected)
-    plan = _words(0, *arguments, *callbacks, *[*run, 0, 0, 0][:5], id(by_keyword or otherwise), 0)
+    capture = capture or (ctypes.addressof(_NULL),) * 2
+    plan = _words(0, *arguments, *callbacks, *[*run, 0, 0, 0][:5], id(by_keyword or otherwise), *capture, 0)
     if not take_all(plan, _words(*map(id, args)), len(args), expected) & 1:
         return None
     dtypes = [getattr(arg, "dtype", None) for arg in args]  # their addresses are in the description

@@ -116,7 +116,7 @@ class Call:
         real, strides = reader.array, tuple(n // reader.stride_unit for n in reader.array.strides)
         signature.let(f"p{k}", reader.pointer.format(variable))
         alike = [f"{{0}}.shape == {signature.name(real.shape)}", f"{reader.strides} == {signature.name(strides)}"]
-        alike += [f"p{k} & 15 == {real.pointer & 15}", *filter(None, [reader.usable])]
+        alike += [f"p{k} & 15 == {real.pointer & 15}", *["not {0}.is_neg()"] * arrays.may_be_negated(thing)]
         signature.require(" and ".join(alike).format(variable))
         place = (k + 1) * SPAN + (real.pointer & 15)
         stand_in = Array(get_device(real.device).name, real.dtype, real.shape, real.strides, place, None)

@@ -250,7 +250,7 @@ class Plan:
             *(f"   {line}" for line in self._call.signature.lines),
             "  except Exception: return None",
             "  for flag, _ in pending:",
-            "   if flag.value: raise_pending()",
+            "   if flag: raise_pending()",
             *(f"  {line}" for line in body),
             f"  return {results}",
         ]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -48,12 +47,12 @@ class Cuda(Gpu):
     def _has_context(self) -> bool:
         return bool(CUDA.get("cuCtxGetCurrent"))
 
-    def _launcher(self) -> Any:
-        if os.getpid() == self.process and not CUDA.get("cuCtxGetCurrent"):
+    def launcher(self) -> Any:
+        if not self.is_inherited and not CUDA.get("cuCtxGetCurrent"):
             CUDA.call("cuCtxSetCurrent", self.context)
         return CUDA.library().cuLaunchKernelEx
 
-    def _descriptor_fields(self, code: Code, function: ctypes.c_void_p) -> list[tuple[str, str]]:
+    def descriptor_fields(self, code: Code, function: ctypes.c_void_p) -> list[tuple[str, str]]:
         if not code.descriptors:
             return []
         start, size = Word(), Word()  # it is the address in the constant bank that is aligned, and not the offset
@@ -64,7 +63,7 @@ class Cuda(Gpu):
             *((f"{size.value}s", f"encode({each.formula})") for each in code.descriptors),
         ]
 
-    def _encoders(self, code: Code) -> dict[str, Any]:
+    def encoders(self, code: Code) -> dict[str, Any]:
         if not code.descriptors:
             return {}
         from .tensor_maps import encode

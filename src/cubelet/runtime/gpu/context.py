@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import threading
 from typing import TYPE_CHECKING
 
@@ -31,7 +30,7 @@ class Current:
         self._outer = thread.device
         if self._outer is device:
             return
-        if os.getpid() != device.process:
+        if device.is_inherited:
             raise RuntimeError(
                 f"{device.family.upper()} cannot be used in a forked process: "
                 "start processes with multiprocessing's 'spawn'"

@@ -5,9 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
-import itertools
 import os
-import struct
 import threading
 import weakref
 from abc import abstractmethod
@@ -17,8 +15,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...codegen import Code
-from ...ir.program import Program, formula
-from .. import faults, ordering
+from ...ir.program import Program
+from .. import faults, forks, ordering
 from ..device import (
     MAILBOX_BYTES,
     Bytes,
@@ -28,26 +26,17 @@ from ..device import (
     Memory,
     Start,
     address,
-    argument_fields,
-    layout,
-    values_of,
 )
-from . import driver
+from . import driver, launches
 from .context import Current
 from .driver import Driver, Word
+from .faults import FaultRecord
 
 if TYPE_CHECKING:
     from .memory import Block, Pool
 
-_FAULT_WORDS = 2 + 64  # on the device, laid out as the `cb_fault` helper says
-_RECORD_WORDS = 1 << 13
-_LAUNCH_BITS = 40  # a launch's number has its kernel's above these
-_STREAM_FIELD = 7  # of a packet
-_MOST_ASKINGS = 200  # launches on side streams, after which a module is kept as if it had been captured
 _MAY_WAIT = "cuModuleUnload", "cuMemFreeHost"  # for the whole device, which would spoil a capture
-_EARLY_START = (ctypes.c_int * 18)(
-    driver.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 0, 1
-)  # a CUlaunchAttribute
+_Status = ctypes.c_int * 1
 
 
 class _Resource:
@@ -61,31 +50,13 @@ class Building:
         self.lock, self.is_under_way = threading.RLock(), False
 
 
-def _extra(packet: Any, size: int, end: int) -> Any:
-    """A launch's last argument, for the parameters that follow the configuration in a packet, if any."""
-    start = struct.calcsize(driver.LAUNCH_CONFIG)
-    if size == start:
-        return None
-    extra = (Word * 6)(driver.CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT, ctypes.addressof(packet) + start)
-    extra[2:] = [driver.CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT, ctypes.addressof(extra) + 40, end, size - start]
-    return extra
-
-
-class _Packet(threading.local):
-    """A launch's configuration and parameters. Each thread has its own."""
-
-    def __init__(self, size: int, end: int) -> None:
-        data = ctypes.create_string_buffer(size + 8)
-        extra = _extra(data, size, end)
-        self.parts = data, ctypes.byref(data), extra and ctypes.byref(extra)
-
-
 class Gpu(Device):
     has_streams = True
     family: str
     api: Driver
     multiprocessor_count: int  # the number of that attribute
     end_of_extra: int
+    is_inherited = False  # by a forked process, which must not call the driver
     hasty_releases: Sequence[str] = ()  # calls that free something even if work in flight still needs it
 
     def __init__(self, ordinal: int) -> None:
@@ -100,6 +71,12 @@ class Gpu(Device):
         self.messages = faults.Catalogue()
         self.deferred: list[tuple[Any, ...]] = []  # calls that release something, for when the device is next idle
         self.building = Building()
+        self._is_capturing = self.api.function("cuStreamIsCapturing")
+        self.capture_test = Word(address(self._is_capturing))  # for native code
+        forks.in_each_child(self._disown)
+
+    def _disown(self) -> None:
+        self.is_inherited, self.capture_test.value = True, 0
 
     @abstractmethod
     def enter(self) -> Callable[[], object]:
@@ -111,18 +88,18 @@ class Gpu(Device):
         """What a copy between two devices knows this one by."""
 
     @abstractmethod
-    def _launcher(self) -> Any:
+    def launcher(self) -> Any:
         """A C function that takes what `cuLaunchKernelEx` does, with the thread made ready to call it."""
 
     @abstractmethod
     def _launchable(self, function: int, dynamic_shared: int) -> ctypes.c_void_p:
         """A module's function, as the launcher takes it."""
 
-    def _descriptor_fields(self, code: Code, function: ctypes.c_void_p) -> list[tuple[str, str]]:
+    def descriptor_fields(self, code: Code, function: ctypes.c_void_p) -> list[tuple[str, str]]:
         """Of the packet, for the kernel's tensor maps."""
         return []
 
-    def _encoders(self, code: Code) -> dict[str, Any]:
+    def encoders(self, code: Code) -> dict[str, Any]:
         """What those fields call."""
         return {}
 
@@ -162,61 +139,7 @@ class Gpu(Device):
             return self._launchable(function, dynamic_shared), module
 
     def call(self, binary: bytes, code: Code, program: Program, arguments: Sequence[str]) -> Call:
-        run = self._launcher()
-        function, module = self.load(binary, code.entry, code.dynamic_shared)
-        config = [*map(formula, program.cubes), program.cube_size, 1, 1, code.launch_shared, "stream"]
-        config += [ctypes.addressof(_EARLY_START), 1] if program.body.contains("await") else [0, 0]
-        fields = list(zip(driver.LAUNCH_CONFIG, map(str, config), strict=True))
-        fields += [*self._descriptor_fields(code, function), *argument_fields(code, arguments)]
-        moving = {"stream": "stream", "next(launches)": "next(launches)"}
-        objects = {"run": run, "loaded": (function, module), "again": self._launch_again}
-        objects |= self._keeper((module, entry := self.messages.add(code.faults)))
-        objects |= self._encoders(code)
-        if code.faults:
-            objects["launches"] = itertools.count(entry.number << _LAUNCH_BITS)
-            fields += [("Q", str(self._fault_memory[0])), ("Q", "next(launches)")]
-        packing = layout(fields)
-        objects |= {"pack": packing.pack_into, "packet": _Packet(packing.size, self.end_of_extra)}
-        objects["function"] = ctypes.c_void_p.from_param(function.value)
-        lines = [
-            "data, config, extra = packet.parts",
-            "pack(data, 0, *values)",
-            "if run(config, function, None, extra): again(config, function, extra)",
-        ]
-
-        def freeze(values: Sequence[Any]) -> Start:
-            def start(stream: int) -> None:
-                data, config, extra = objects["packet"].parts  # `objects` keeps the module loaded too
-                packing.pack_into(data, 0, *values[:_STREAM_FIELD], stream, *values[_STREAM_FIELD + 1 :])
-                if run(config, function, None, extra):
-                    self._launch_again(config, function, extra)
-
-            return start
-
-        def bind(packet: Any) -> tuple[list[int], Any]:
-            extra = _extra(packet, packing.size, self.end_of_extra)
-            last = ctypes.addressof(extra) if extra else 0
-            return [address(run), ctypes.addressof(packet), function.value, 0, last], extra
-
-        before = ["if stream and not is_kept: keep(stream)"]
-        return Call(lines, objects, fields, bind, None, moving, before=before, values=values_of(fields), freeze=freeze)
-
-    def _keeper(self, module: object) -> dict[str, Any]:
-        """A module must stay loaded for as long as another library's graph may launch it. Asking is slow."""
-        is_kept, askings = list[bool](), itertools.count(1)
-
-        def keep(stream: int) -> None:
-            if next(askings) >= _MOST_ASKINGS or self.is_capturing(stream):
-                self.keep_for_good(module)
-                is_kept.append(True)
-
-        return {"keep": keep, "is_kept": is_kept}
-
-    def _launch_again(self, config: Any, function: Any, extra: Any) -> None:
-        """A launch can fail because the thread has another device's context, or none. Any other error shows again."""
-        run = self._launcher()
-        with self.current():
-            self.api.check("cuLaunchKernelEx", run(config, function, None, extra))
+        return launches.call(self, binary, code, program, arguments)
 
     def new_stream(self) -> int:
         with self.current():
@@ -239,13 +162,13 @@ class Gpu(Device):
 
     def is_capturing(self, stream: int) -> bool:
         """It is also true of the default stream while one that is tied to it is being captured."""
-        name, tied = "cuStreamIsCapturing", driver.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT
-        answer = ctypes.byref(status := ctypes.c_int())
-        can_ask = os.getpid() == self.process and (stream or self._has_context())
-        if can_ask and not self.api.function(name)(Word(stream), answer):
-            return bool(status)  # with no change of context, which is far slower
+        answer = _Status()
+        can_ask = not self.is_inherited and (stream or self._has_context())
+        if can_ask and not self._is_capturing(Word(stream), answer):
+            return bool(answer[0])  # with no change of context, which is far slower
+        tied = driver.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT
         with self.current():
-            return not self.api.succeeds(name, tied, Word(stream), answer) or bool(status)
+            return not self.api.succeeds("cuStreamIsCapturing", tied, Word(stream), answer) or bool(answer[0])
 
     def mark(self, stream: int, is_timed: bool = True) -> Mark:
         from .events import GpuMark
@@ -269,33 +192,8 @@ class Gpu(Device):
         return Executable(self, starts)
 
     @functools.cached_property
-    def _fault_memory(self) -> tuple[int, Any]:
-        """The device's words, and the record, which is in host memory so that a launch can look at it for free."""
-        host = self._host_memory(8 * _RECORD_WORDS)
-        with self.current():
-            words = self.api.get("cuMemAlloc_v2", Word(8 * _FAULT_WORDS))
-        flag = Word.from_address(host)
-        flag.value = 0
-        self._reset_faults(words, host)
-        faults.watch(self, flag, self._fetch_fault)
-        return words, (Word * _RECORD_WORDS).from_address(host)
-
-    def _reset_faults(self, words: int, record: int) -> None:
-        """The marks of launches that failed go too, since a graph's launches keep their numbers."""
-        self.write(words, np.array([0, record, *[0] * (_FAULT_WORDS - 2)], np.uint64).view(np.uint8))
-
-    def _fetch_fault(self) -> BaseException | None:
-        words, record = self._fault_memory
-        if ordering.a_framework_is_capturing():
-            return None  # waiting would spoil that, and the fault keeps
-        with self.building.lock:
-            self.wait()
-            if not (launch := record[0]):
-                return None  # another thread has raised it
-            error = self.messages.exception(launch >> _LAUNCH_BITS, record[1:])
-            self._reset_faults(words, ctypes.addressof(record))
-            record[0] = 0
-        return error
+    def fault_record(self) -> FaultRecord:
+        return FaultRecord(self)
 
     @functools.cached_property
     def pool(self) -> Pool:
@@ -306,6 +204,8 @@ class Gpu(Device):
     def allocate(self, size: int, zeroed: bool = False, stream: int | None = None) -> Memory:
         home = ordering.current(self)
         wanted = home if stream is None else stream
+        if not (zeroed or home or wanted or self.is_inherited) and (block := self.pool.reuse(size)):
+            return Memory(block.pointer, block)
         with self.current():
             block = self._new_block(size, stream := self.usable(wanted))
             block.writer = home  # whoever asks for another stream makes this one wait for it
@@ -331,22 +231,23 @@ class Gpu(Device):
         return self.pool.figures()
 
     def release_memory(self) -> None:
+        self.pool.free_spares(0)
         self.wait()
         self.wait()  # the pool counts memory as free only once it has been waited for
         self.pool.trim()
 
-    def _host_memory(self, size: int) -> int:
+    def host_memory(self, size: int) -> int:
         with self.current():
             flags = driver.CU_MEMHOSTALLOC_PORTABLE | driver.CU_MEMHOSTALLOC_DEVICEMAP
             return self.api.get("cuMemHostAlloc", Word(size), flags)
 
     def pin(self, size: int) -> Memory:
-        pointer = self._host_memory(min(max(size, 1), 1 << 60))
+        pointer = self.host_memory(min(max(size, 1), 1 << 60))
         return Memory(pointer, self.own(pointer, "cuMemFreeHost"))
 
     def _new_mailbox(self) -> Memory:
         """In host memory, since a copy from the device takes longer than a launch."""
-        return Memory(self._host_memory(MAILBOX_BYTES), None)
+        return Memory(self.host_memory(MAILBOX_BYTES), None)
 
     def clear(self, pointer: int, size: int, stream: int) -> None:
         if size:
@@ -381,7 +282,7 @@ class Gpu(Device):
             self.api.call("cuStreamSynchronize", Word(stream))
 
     def wait(self) -> None:
-        if os.getpid() != self.process:
+        if self.is_inherited:
             return
         due, self.deferred = self.deferred, []
         try:

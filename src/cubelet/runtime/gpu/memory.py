@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import ctypes
 import struct
 from typing import TYPE_CHECKING
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 _KEPT_SHARE, _LENT_SHARE = 8, 32  # of the device's memory: what the pool keeps, and what may wait to be freed
 _MOST_LENT = 4096  # blocks that may wait to be freed
+_MOST_SPARES, _LARGEST_SPARE = 16, 8 << 20  # blocks, and bytes
 
 
 class Block(Tracked):
@@ -31,7 +33,7 @@ class Block(Tracked):
 
 
 class Pool:
-    """The driver's own stream-ordered allocator."""
+    """The driver's own stream-ordered allocator. That takes longer than a launch, so a few blocks are kept spare."""
 
     def __init__(self, device: Gpu) -> None:
         self.device, api = device, device.api
@@ -43,23 +45,53 @@ class Pool:
             api.call("cuMemPoolSetAttribute", self._handle, driver.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, kept)
         self._held: collections.deque[tuple[GpuMark, object]] = collections.deque()
         self.waiting_bytes = 0  # that are freed once the device is idle
+        self._spares: list[tuple[int, int]] = []  # the size and address of each, newest first. All are of stream 0.
+
+    def reuse(self, size: int) -> Block | None:
+        """For the default stream. It makes no call to the driver."""
+        self.let_go()
+        for spare in tuple(self._spares):
+            if spare[0] == size:
+                try:
+                    self._spares.remove(spare)
+                except ValueError:  # another thread has taken it
+                    continue
+                return Block(self, spare[1], size, 0)
+        return None
 
     def allocate(self, size: int, stream: int) -> Block:
         """The device must be current."""
         self.let_go()
+        if not stream and (block := self.reuse(size)):
+            return block
         amount = Word(min(max(size, 1), 1 << 60))
         pointer = self.device.api.get("cuMemAllocFromPoolAsync", amount, self._handle, Word(stream))
         return Block(self, pointer, size, stream)
 
     def free(self, block: Block) -> None:
         """Another library's streams cannot be asked, so what was lent to one waits until the whole device is idle."""
-        device, pointer = self.device, Word(block.pointer)
-        with device.current():
-            if not (block.is_lent or device.is_capturing(block.writer)):
+        if not (block.is_lent or block.writer or block.readers) and block.size <= _LARGEST_SPARE:
+            self._spares.insert(0, (block.size, block.pointer))
+            return self.free_spares(_MOST_SPARES)
+        with self.device.current():
+            if not (block.is_lent or self.device.is_capturing(block.writer)):
                 block.use(block.writer, writes=True)
-                return device.api.call("cuMemFreeAsync", pointer, Word(block.writer))
-        device.deferred.append(("cuMemFreeAsync", pointer, None))
-        self.waiting_bytes += block.size
+                return self.device.api.call("cuMemFreeAsync", Word(block.pointer), Word(block.writer))
+        self._free_when_idle(block.size, block.pointer)
+
+    def free_spares(self, down_to: int) -> None:
+        while len(self._spares) > down_to:
+            with contextlib.suppress(IndexError), self.device.current():  # another thread may be doing the same
+                size, pointer = self._spares.pop()
+                if self.device.is_capturing(0):
+                    self._free_when_idle(size, pointer)
+                else:
+                    self.device.api.call("cuMemFreeAsync", Word(pointer), None)
+
+    def _free_when_idle(self, size: int, pointer: int) -> None:
+        device = self.device
+        device.deferred.append(("cuMemFreeAsync", Word(pointer), None))
+        self.waiting_bytes += size
         is_much = self.waiting_bytes > self._total // _LENT_SHARE or len(device.deferred) > _MOST_LENT
         if is_much and device.may_wait():
             device.wait()

@@ -44,7 +44,7 @@ class Hip(Gpu):
     def _peer_name(self) -> Any:
         return self.ordinal
 
-    def _launcher(self) -> Any:
+    def launcher(self) -> Any:
         return launch.launcher()
 
     def _launchable(self, function: int, dynamic_shared: int) -> ctypes.c_void_p:
