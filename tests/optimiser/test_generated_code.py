@@ -153,3 +153,7 @@ def test_a_cpu_plane_is_a_vector():
     source = add[cb.over(1000)].compile("cpu", *(array(1000) for _ in range(3))).source
     assert re.search(r"fadd contract <\d+ x float>", source)
     assert "gather" not in source
+
+
+def test_a_cpu_tests_only_the_end_of_a_row_at_its_last_vector():
+    assert "below" not in add[cb.over(1000)].compile("cpu", *(array(1000) for _ in range(3))).ir

@@ -99,7 +99,7 @@ class _Emitter:
 
     def _record(self, message: Message, words: list[Typed]) -> Typed:
         f = self.f
-        memory = f.call("ptr", "malloc", Typed("i64", str(8 + 8 * len(words))))
+        memory = f.allocate(8 + 8 * len(words))
         for k, word in enumerate([Typed("i64", str(self.faults.setdefault(message, len(self.faults)))), *words]):
             f.do(f"store {word}, {f.emit('ptr', f'getelementptr i64, {memory}, i64 {k}')}")
         return memory
@@ -205,7 +205,7 @@ class _Emitter:
                 heap[buffer], on_heap = on_heap + PADDING, on_heap + size
         if not heap:
             return tables, None
-        memory = f.call("ptr", "malloc", Typed("i64", str(on_heap + 63)))
+        memory = f.allocate(on_heap + 63)
         f.do(f'call void asm sideeffect "", "r,~{{memory}}"({memory})')  # for all that LLVM knows, this fills it
         cause = f"the host has no room for the {on_heap} bytes of shared and local memory in kernel {self.program.name}"
         no_room = partial(self._record, Message([cause], MemoryError), [])

@@ -250,6 +250,10 @@ class Function:
         """A slot that holds nothing from one operation to the next, so that all can share it."""
         return self._scratch.get(type) or self._scratch.setdefault(type, self.slot(type))
 
+    def allocate(self, size: int) -> Typed:
+        self.declarations["declare noalias ptr @malloc(i64) memory(inaccessiblemem: readwrite)"] = None
+        return self.emit("ptr", f"call ptr @malloc(i64 {size})")
+
     def clear(self, address: Typed, size: int) -> None:
         zeros = Typed("i8", "0"), Typed("i64", str(size)), Typed("i1", "false")
         self.call("void", "llvm.memset", address, *zeros, overloads=["ptr", "i64"])

@@ -182,7 +182,7 @@ def _schedule_vectors(space: IndexSpace, target: Target) -> None:
         mapping = space.mapping(point | {space.fast: index})
 
         def anywhere() -> None:
-            inside = b.op("below", index, extent) if lanes > 1 else TRUE
+            inside = b.op("below" if early else "lt", index, extent) if lanes > 1 else TRUE
             b.branch(inside, lambda: space.run([Rewriter(b, dict(mapping))]))
 
         if lanes == 1 or not (interior.conditions or (is_light and not is_wide)):

@@ -113,17 +113,18 @@ def _generator(machine: _Machine) -> Any:
 
 @contextlib.contextmanager
 def _tidied(source: str, machine: _Machine) -> Iterator[Any]:
-    """The code is already in vectors, so it needs only tidying, which is much quicker than -O2."""
+    """The code is already in vectors and has nothing to inline, so it needs only -O1's passes for one function."""
     llvm = _binding()
     with in_llvm, llvm.create_context() as context, llvm.parse_assembly(_adapted(source, machine), context) as module:
         module.triple, module.data_layout = machine.triple, str(_generator(machine).target_data)
         module.verify()
         with llvm.create_pipeline_tuning_options(speed_level=1) as options:
-            options.loop_vectorization = options.loop_interleaving = options.loop_unrolling = False
-            with llvm.create_pass_builder(_generator(machine), options) as builder:
-                (passes := builder.getModulePassManager()).run(module, builder)
-                llvm.NewPassManager._dispose(passes)  # which its own `close` overlooks
-                passes.detach()
+            options.loop_unrolling = False
+            for function in (each for each in module.functions if not each.is_declaration):
+                with llvm.create_pass_builder(_generator(machine), options) as builder:
+                    (passes := builder.getFunctionPassManager()).run(function, builder)
+                    llvm.NewPassManager._dispose(passes)  # which its own `close` overlooks
+                    passes.detach()
         yield module
 
 
