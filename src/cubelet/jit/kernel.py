@@ -14,13 +14,15 @@ from typing import TYPE_CHECKING, Any, NoReturn, overload
 from ..frontend import source
 from ..ir.source import CompileError
 from ..ir.types import as_dtype, f32, f64
-from ..runtime import faults, forks, repeat
+from ..runtime import faults, forks
 from . import hooks
 from .arguments import is_const
 from .launcher import CALLS_FOR_A_MEMO, Prepared
-from .memo import Memo, Memoiser
 from .shapes import Grid, Over
 from .variant import Options, Variant
+
+if TYPE_CHECKING:
+    from .memo import Memo
 
 MOST_VARIANTS = 256  # for each kernel; the least recently used is dropped
 _MOST_LAUNCHES, _MANY_LAUNCHES = 1024, 256
@@ -242,15 +244,15 @@ class Launch:
     def _without_memos(self, /, *args: Any, **kwargs: Any) -> None:
         self.launcher(*args, **kwargs)
 
-    def remember(self, memoiser: Memoiser, leaves: tuple[Any, ...], values: tuple[Any, ...]) -> None:
+    def remember(self, memoise: Callable[..., Memo | None], leaves: tuple[Any, ...], values: tuple[Any, ...]) -> None:
         """Put a memo of this call in front. When there are many, they have stopped helping, and are dropped."""
         if len(self.memos) >= _MOST_MEMOS:
-            were_idle = sum(repeat.hits(memo.native) for memo in self.memos) < _MOST_MEMOS * CALLS_FOR_A_MEMO
+            were_idle = sum(memo.hits for memo in self.memos) < _MOST_MEMOS * CALLS_FOR_A_MEMO
             self.memos, self.rest = (), _REST * were_idle
             setattr(self, "__call__", self.launcher)  # noqa: B010
         if self.rest > 0:
             self.rest -= 1
-        elif memo := memoiser(leaves, values, self.__call__ if self.memos else self._without_memos):
+        elif memo := memoise(leaves, values, self.__call__ if self.memos else self._without_memos):
             self.memos += (memo,)
             setattr(self, "__call__", memo.call)  # noqa: B010
 

@@ -8,15 +8,18 @@ import itertools
 import re
 from collections.abc import Callable, Sequence
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..frontend.reads import Reads
 from ..ir.program import compiled
 from ..ir.source import Message
 from ..runtime import faults
 from ..runtime.device import Call, Device, Start
-from . import memo, uses
+from . import uses
 from .arguments import Arguments
+
+if TYPE_CHECKING:
+    from .memo import Memo
 
 CALLS_FOR_A_MEMO = 200  # a launcher hands every so many of its calls to be repeated natively
 _Kind = inspect.Parameter
@@ -105,16 +108,21 @@ def write_launcher(
             f"return Prepared(start, {given}, is_current)",
         ]
     else:
-        if not prints and memo.IS_SUPPORTED and call.is_repeatable:
+        if not prints and call.is_repeatable:
             is_flat = not arguments.unpacking and all(each.kind <= _Kind.POSITIONAL_OR_KEYWORD for each in parameters)
             defaults = (function.__defaults__ or ()) if is_flat else None
             front = functools.partial(_write_front, function, parameters, arguments)
-            memoiser = memo.Memoiser(device, call, arguments, guards, list(reads.guards), objects, defaults, front)
-            objects |= {"memoiser": memoiser, "calls": itertools.count(1)}
+
+            def memoise(*launch: Any) -> Memo | None:
+                from .memo import Memoiser  # which a short program never needs
+
+                return Memoiser(device, call, arguments, guards, list(reads.guards), objects, defaults, front)(*launch)
+
+            objects |= {"memoise": memoise, "calls": itertools.count(1)}
             is_due = "len(streams) == 1 and " * frame.may_join + f"not next(calls) % {CALLS_FOR_A_MEMO}"
             start = [
                 *start,
-                f"if {is_due}: launch.remember(memoiser, {uses.listed(arguments.leaves.values())}, values)",
+                f"if {is_due}: launch.remember(memoise, {uses.listed(arguments.leaves.values())}, values)",
             ]
         hold = f"hold({uses.read_and_written(arguments.uses())})"
         start = frame.around(unless_watched(start, example, hold))

@@ -17,7 +17,7 @@ from ..runtime import dlpack
 from ..runtime.array import Array
 from ..runtime.device import Call, Device
 from ..runtime.foreign import Borrowed
-from ..runtime.repeat import Kind, Step, is_laid_out_as_cupys, never, repeater
+from ..runtime.repeat import Kind, Step, hits, is_laid_out_as_cupys, never, repeater
 from . import uses
 from .arguments import Arguments
 from .arrays import may_be_negated
@@ -46,6 +46,10 @@ class Memo(NamedTuple):
     call: Callable[..., Any]  # takes the kernel's arguments
     native: Callable[..., Any]  # takes their leaves
 
+    @property
+    def hits(self) -> int:
+        return hits(self.native)
+
 
 class Memoiser:
     def __init__(
@@ -67,6 +71,8 @@ class Memoiser:
 
     def __call__(self, args: Sequence[Any], values: Sequence[Any], otherwise: Callable[..., Any]) -> Memo | None:
         """`values` are the packet's fields in a launch with these leaves. Not every launch can be repeated."""
+        if not IS_SUPPORTED:
+            return None
         layout = self.call.layout
         packet = ctypes.create_string_buffer(layout.pack(*values), layout.size + 8)
         steps = [self._step(k, arg, packet) for k, arg in enumerate(args)]

@@ -7,7 +7,7 @@ import math
 from ...ir.nodes import Constant, Op, Value
 from ...ir.ops import AS_WRITTEN
 from ...ir.types import DType, f16, f32, u16, u32
-from ..polyfills import elementary, numbers
+from ..polyfills import numbers
 from .expander import Expander, Polyfill, Replacement
 
 _EXTREMES: dict[str, Polyfill] = {"min": numbers.minimum, "max": numbers.maximum}
@@ -32,6 +32,8 @@ def compute(b: Expander, op: Op, result: DType) -> Replacement:
         return _divide(b, args[0], args[1], roughly=b.program.fast_math and op.attr != AS_WRITTEN)
     if code == "rsqrt":
         return [b.op("div", 1, b.op("sqrt", args[0]))]
+    from ..polyfills import elementary  # which few kernels on a GPU need
+
     polyfill = _EXTREMES.get(code) or elementary.FUNCTIONS.get(code)
     return None if polyfill is None or polyfill in b.within else b.use(polyfill, args)
 
