@@ -205,10 +205,11 @@ PLANE = frozenset({"reduce", "scan", "ballot", "shuffle", "plane_sync", "elect"}
 #   inline(*values), the user's own code for the target, to which address(offset), with an `Access`, gives a pointer;
 #   instruction(*values), with an `Instruction`, which takes pointers in the same way;
 #   call(function, *values), out of a CPU's kernel, whose attribute says of which values it takes all the lanes;
+#   claim(), the first cube of another range for a CPU's task to run, which is past the last if none is left;
 #   wait(offset, parity), with an `Access` to a barrier in its portable form, whose top bit must come to differ.
 # A sync whose attribute is "cluster" is for all the cubes of one.
 EFFECTS = frozenset({"store", "atomic", "check", "print", "fence", "sync", "sync_any", "plane_sync", "poll"})
-EFFECTS |= {"assume", "prefetch", "inline", "instruction", "wait", "call", "await"}
+EFFECTS |= {"assume", "prefetch", "inline", "instruction", "wait", "call", "claim", "await"}
 
 # Operations that several units may have to reach together, so that no pass may put them behind a branch of its own.
 TOGETHER = PLANE | {"sync", "sync_any", "inline", "instruction", "wait"}

@@ -30,6 +30,7 @@ class Target(NamedTuple):
     max_span: int = 2**63 - 1  # units in a row of cubes along x
     plane_size: int = 32
     triple: str = ""  # LLVM's name for a CPU's system
+    forwards_integers: bool = False  # whether a CPU can load an integer that it has just stored with no delay
 
     @property
     def matrices(self) -> tuple[Mma, ...]:

@@ -25,7 +25,8 @@ def target(triple: str, name: str, features: frozenset[str]) -> Target:
     """From LLVM's names for the CPU and for its features."""
     if is_arm(triple):
         features |= {"neon", "f16c", "fma"}  # the last two as x86 calls them
-    return Target("cpu", name, 16 << 20, 256 << 10, (2**31 - 1,) * 3, features | set(CAPABILITIES), triple=triple)
+    found = Target("cpu", name, 16 << 20, 256 << 10, (2**31 - 1,) * 3, features | set(CAPABILITIES), triple=triple)
+    return found._replace(forwards_integers=name == "znver5")
 
 
 def named(arch: str, system: str) -> Target:

@@ -2,7 +2,7 @@
 
 It is `ptr task(ptr arguments, i64 first, i64 last, ptr failed)`. Each argument has 8 bytes. It returns null, or a
 record from `malloc` with a fault's number and words. `failed` points to the record of another task's fault, if any.
-The word after that is for `pauses.py`.
+Two functions follow that word, and take its address: one for `pauses.py`, and one that claims another range.
 """
 
 from __future__ import annotations
@@ -67,6 +67,9 @@ class _Emitter:
                 pass
             case "call":
                 call(f, op)
+            case "claim":
+                claim = f.read("ptr", f.after(Typed("ptr", "%failed"), "ptr", 2))
+                return f.emit("i64", f"call i64 {claim.name}(ptr %failed) nounwind memory(inaccessiblemem: readwrite)")
             case "fence":
                 f.do("fence acq_rel")
             case "check":

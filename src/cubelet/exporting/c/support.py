@@ -175,6 +175,11 @@ CPU = """\
 struct cb_progress {
   std::atomic<int64_t*> failed{nullptr};
   int (*must_stop)(cb_progress*) = [](cb_progress* progress) -> int { return progress->failed != nullptr; };
+  uint64_t (*claim)(cb_progress*) = [](cb_progress* progress) -> uint64_t {
+    return progress->failed ? INT64_MAX : progress->next.fetch_add(progress->range);
+  };
+  std::atomic<uint64_t> next{0};
+  int64_t range = 1;
 };
 typedef int64_t* cb_task(const uint64_t* arguments, int64_t first, int64_t last, cb_progress* progress);
 
@@ -187,12 +192,11 @@ inline cubelet_status cb_launch(int threads, int number, int64_t cubes, double w
   static const int cores = std::thread::hardware_concurrency();
   const double worthwhile = std::min<double>(cubes, work * cubes / (1 << 21));  // for each to repay its start
   threads = (int)std::max(1.0, std::min<double>(threads > 0 ? threads : cores, worthwhile));
-  const int64_t range = std::max<int64_t>(1, threads > 1 ? cubes / threads / 32 : cubes);
-  std::atomic<uint64_t> next{0};
   cb_progress progress;
+  const int64_t range = progress.range = std::max<int64_t>(1, threads > 1 ? cubes / threads / 32 : cubes);
   std::atomic<int64_t*>& failed = progress.failed;
   const auto claim = [&] {
-    for (uint64_t first; !failed && (first = next.fetch_add(range)) < (uint64_t)cubes;) {
+    for (uint64_t first; (first = progress.claim(&progress)) < (uint64_t)cubes;) {
       const int64_t last = std::min<uint64_t>(first + range, cubes);
       int64_t *record = ((cb_task*)variant.code)(arguments, first, last, &progress), *none = nullptr;
       if (record && !failed.compare_exchange_strong(none, record)) std::free(record);

@@ -12,7 +12,8 @@ __all__ = ["combine_atomics", "wants_resident_cubes"]
 
 
 @optional
-def combine_atomics(program: Program, target: Target) -> None:
+def combine_atomics(program: Program, target: Target, updates: str = "") -> None:
+    """On a CPU, `updates` is the launcher's Python for a guess at how often an atomic runs."""
     if program.body.contains("atomic"):
-        defer_updates(program, target)
+        defer_updates(program, target, updates)
         combine_among_lanes(program)

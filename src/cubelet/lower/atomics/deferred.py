@@ -1,4 +1,7 @@
-"""Gathers the updates that nothing in the kernel can observe, and sends them to memory when the cube ends."""
+"""Gathers the updates that nothing in the kernel can observe, and sends them to memory when the cube ends.
+
+On a CPU that cube is a task, which has a range of the launch. One with a table that lasts goes on to claim more.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +23,9 @@ from .kinds import combines, thinned
 _SMALL_TABLE, _LARGE_TABLE = 4 << 10, 32 << 10  # bytes. Only resident cubes earn back the large one.
 _CACHE_ENTRIES = 2048
 _MOST_REGISTERS = 32
-_CPU_TABLES, _ZEN_5_TABLES = 8, 2  # which forwards an integer at once, and pairs the stores to one line
+_CPU_TABLES, _FORWARDED_TABLES = 8, 2
+_THREAD_TABLE = 4 << 20  # bytes, of a copy that each of a CPU's threads may keep
+_UPDATES_TO_REPAY = 4  # for each entry of such a copy
 _SHARED_BYTES = 48 << 10  # that a GPU's cube can have with no loss of occupancy to speak of
 
 
@@ -62,9 +67,14 @@ def _is_fixed(value: Value, moving: Sequence[str] = ()) -> bool:
     )
 
 
-def _fits(program: Program, buffer: Buffer, size: int) -> bool:
+def _fits(program: Program, buffer: Buffer, size: int | str) -> bool:
     name = buffer.argument
     return program.assumptions.decide(f"{name}_start == {name}_pointer and {name}_end - {name}_start <= {size}")
+
+
+def _worth_copying(buffer: Buffer, updates: str) -> str:
+    """The most bytes that it pays each of a CPU's threads to have a copy of."""
+    return f"min({updates} // {_UPDATES_TO_REPAY} * {buffer.type.size}, {_THREAD_TABLE})"
 
 
 def _follows_data(program: Program, body: Block, ops: list[Op]) -> bool:
@@ -212,10 +222,12 @@ class _Cache(_Table):
 
 
 class _Defer(Rewriter):
-    def __init__(self, program: Program, target: Target) -> None:
+    def __init__(self, program: Program, target: Target, updates: str) -> None:
         super().__init__()
         b, body, on_gpu = self.b, program.body, target.family != "cpu"
         self.gatherers: dict[Op, _Gatherer] = {}
+        self.lasting: list[_Gatherer] = []  # which a CPU's thread keeps for the whole launch
+        self.cube_count, self.range = program.cube_count, dict[str, Value]()
         taken = on_gpu * sum(buffer.nbytes + 16 for buffer in body.buffers("shared"))
         room = min(_SHARED_BYTES, target.max_shared - _MOST_REGISTERS * 256) - taken
         registers_left = min(_MOST_REGISTERS, (target.max_shared - taken) // 256)
@@ -230,39 +242,68 @@ class _Defer(Rewriter):
                 continue
             elif size := next((size for size in sizes if _fits(program, buffer, size)), 0):
                 # On a CPU, updates of one entry wait for each other, so neighbouring ones go to separate tables.
-                most = _ZEN_5_TABLES if target.arch == "znver5" and not buffer.type.is_float else _CPU_TABLES
+                most = _FORWARDED_TABLES if target.forwards_integers and not buffer.type.is_float else _CPU_TABLES
                 count = min(len(ops), most, room // size) if program.cube_size == 1 and not on_gpu else 1
                 tables = [_Table(b, program, ops[0], size // buffer.type.size, on_gpu) for _ in range(count)]
                 for table in tables[1:]:
                     table.access = tables[0].table
+                is_inexact = buffer.type.is_float and ops[0].attr.update == "add"  # and so more accurate in parts
+                self.lasting += tables * (not on_gpu and not is_inexact)
                 self.gatherers |= zip(ops, itertools.cycle(tables))
                 room -= count * size
+            elif updates and _fits(program, buffer, _worth_copying(buffer, updates)):
+                table = _Table(b, program, ops[0], _THREAD_TABLE // buffer.type.size, in_halves=False)
+                self.gatherers |= dict.fromkeys(ops, table)
+                self.lasting.append(table)
             elif program.is_resident and buffer.size and cache_size <= room and _follows_data(program, body, ops):
                 self.gatherers |= dict.fromkeys(ops, _Cache(b, program, ops[0], on_gpu))
                 room -= cache_size
 
     def run(self, body: Block) -> Block:
-        gatherers = list(dict.fromkeys(self.gatherers.values()))
+        def work() -> None:
+            brief = [each for each in dict.fromkeys(self.gatherers.values()) if each not in self.lasting]
+            self._gather(brief, lambda: self.inline(body))
+
+        self._gather(self.lasting, lambda: self._each_range(work)) if self.lasting else work()
+        return self.b.block
+
+    def _each_range(self, work: Callable[[], Any]) -> None:
+        b = self.b
+        first, last = (b.position(f"task.{end}", i64.max) for end in ("first", "last"))
+
+        def step(start: Value) -> list[Value]:
+            stop = b.op("saturating_add", start, b.op("sub", last, first))
+            self.range = {
+                name: b.op("max", b.op("min", end, self.cube_count), 0)
+                for name, end in (("task.first", start), ("task.last", stop))
+            }
+            work()
+            return b.emit("claim", [], [i64]).results
+
+        b.loop([first], lambda start: b.op("lt", start, self.cube_count), step)
+
+    def _gather(self, gatherers: list[_Gatherer], work: Callable[[], Any]) -> None:
         syncs = any(isinstance(gatherer, _Table) for gatherer in gatherers)
         for gatherer in gatherers:
             gatherer.begin()
         if syncs:
             self.b.emit("sync", [])
-        self.inline(body)
+        work()
         if syncs:
             self.b.emit("sync", [])
         for gatherer in reversed(gatherers):
             gatherer.end()
-        return self.b.block
 
     def rewrite(self, op: Op, args: list[Value]) -> Sequence[Value]:
+        if op.code == "position" and op.attr in self.range:
+            return [self.range[op.attr]]
         if op not in self.gatherers:
             return super().rewrite(op, args)
         self.gatherers[op].update(*args)
         return []
 
 
-def defer_updates(program: Program, target: Target) -> None:
-    rewriter = _Defer(program, target)
+def defer_updates(program: Program, target: Target, updates: str) -> None:
+    rewriter = _Defer(program, target, updates)
     if rewriter.gatherers:
         program.body = prune(rewriter.run(program.body))

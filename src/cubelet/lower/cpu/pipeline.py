@@ -33,6 +33,7 @@ def lower_for_cpu(program: Program, chip: Chip) -> list[Message]:
         merge_clusters(program) if program.cluster_size > 1 else take_turns(program)
     is_over, program.work = bool(program.extents), schedule.work(program.body)
     fix_short_rows(program)
+    updates = schedule.count_updates(program)
     program.loop_bounds = schedule.loop_bounds(program.body)
     if is_over:
         schedule.schedule(program, target)
@@ -47,7 +48,7 @@ def lower_for_cpu(program: Program, chip: Chip) -> list[Message]:
     if not is_over:
         planes.serialise_planes(program, is_task=False)
     program.is_resident = True  # a task is now one cube of one plane
-    combine_atomics(program, target)
+    combine_atomics(program, target, updates)
     messages = log_prints(program)
     if is_over or program.body.contains("atomic"):
         planes.serialise_planes(program, is_task=True)

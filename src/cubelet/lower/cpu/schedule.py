@@ -23,6 +23,7 @@ from .tiles import SHORTEST_SIDE, find_crossing, schedule_tiles
 _BAND = 8  # rows that go together when arrays run in different directions, so that each cache line is used up
 _TALLIES = 8  # indices to an iteration, in a scalar loop of atomics
 _LOOP_WEIGHT = 32
+_FEW_TRIPS = 16
 _LONG_SIDE = 256  # indices, from which a variant for each length of the short side is worth compiling
 _MANY_ROWS = 4096  # likewise, for rows that would leave most lanes idle
 _SMALL_BODY = 40  # operations
@@ -111,6 +112,12 @@ def loop_bounds(block: Block) -> list[str]:
     """The launcher's Python for the limits of loops, where it has them."""
     tests = [op.blocks[0].yields[0].source("lt") for op in block.walk() if op.code == "while"]
     return sorted({bound.formula for test in tests if test and isinstance(bound := test.args[1], Param)})
+
+
+def count_updates(program: Program) -> str:
+    """The launcher's Python for a guess at how often the atomics run, which errs on the low side."""
+    trips = _FEW_TRIPS if any(op.code == "atomic" for op in program.body.looped()) else 1
+    return " * ".join(map(formula, [*(program.extents or [program.cube_count, program.cube_size]), trips]))
 
 
 def _is_bytes(space: IndexSpace) -> bool:

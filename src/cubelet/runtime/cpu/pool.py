@@ -23,7 +23,8 @@ MAX_THREADS = 1024
 INTERRUPTED = -1  # in a record, in place of a fault's number. The parts of an exception follow.
 
 _SOURCE = """
-%Job = type { ptr, i64, i64, ptr, ptr }  ; the arguments, cubes in a range, the next cube, a fault's record, @must_stop
+; The arguments, the cubes in a range, the next cube, a fault's record, @must_stop and @claim.
+%Job = type { ptr, i64, i64, ptr, ptr, ptr }
 @main = global i32 0  ; the low bits of the main thread's identifier
 @attended = internal global i64 0  ; the eighth of a second in which it last ran the handlers
 @threads = global i64 1
@@ -82,6 +83,17 @@ stop:
   ret i32 1
 go:
   ret i32 0
+}
+
+define internal i64 @claim(ptr %failed) {  ; for a task that goes on to the next range by itself
+  %size.at = getelementptr i64, ptr %failed, i64 -2
+  %size = load i64, ptr %size.at
+  %next = getelementptr i64, ptr %failed, i64 -1
+  %first = atomicrmw add ptr %next, i64 %size monotonic
+  %answer = call i32 @must_stop(ptr %failed)
+  %go = icmp eq i32 %answer, 0
+  %claimed = select i1 %go, i64 %first, i64 9223372036854775807
+  ret i64 %claimed
 }
 
 define internal void @work(ptr %job) {
@@ -215,6 +227,8 @@ entry:
   %failed = getelementptr %Job, ptr %job, i32 0, i32 3
   %must_stop.at = getelementptr %Job, ptr %job, i32 0, i32 4
   store ptr @must_stop, ptr %must_stop.at
+  %claim.at = getelementptr %Job, ptr %job, i32 0, i32 5
+  store ptr @claim, ptr %claim.at
   %limit = load i64, ptr @threads
   %shares = udiv i64 %count, %least
   %threads = call i64 @llvm.umin.i64(i64 %limit, i64 %shares)
