@@ -198,3 +198,11 @@ def test_an_operation_that_has_no_room_leaves_the_gpu_usable(device):
     with pytest.raises(MemoryError, match=f"{device} has no room"):
         cb.ops.astype(vast, cb.f16)
     assert cb.memory_stats(device).used == used and cb.ops.sum(x).numpy() == 4
+
+
+def test_compiles_share_the_builder_that_llvmlite_never_frees_whole(monkeypatch):
+    made, create = [], llvm._binding().create_pass_builder
+    monkeypatch.setattr(llvm._binding(), "create_pass_builder", lambda *args: made.append(args) or create(*args))
+    for k in range(20):
+        assert str(1000 + k) in llvm.assembly(f"define i32 @f() {{ ret i32 {1000 + k} }}", llvm.target())
+    assert len(made) <= 2

@@ -24,6 +24,7 @@ SYSTEM = {"darwin": "macos", "win32": "windows"}.get(sys.platform, "linux")
 _MATHS = [code for code, row in ROWS.items() if row.python] + "ceil floor fma fmax fmin rint trunc".split()
 C_FUNCTIONS = "malloc free memcmp memcpy memmove memset".split() + [name + f for name in _MATHS for f in ("", "f")]
 _LINKER_SHARE = 32  # libraries to a linker, which frees its records of them only when it is freed itself
+_BUILDER_SHARE = 32  # functions to a builder of passes
 _LONG_SOURCE, _DEEP_STACK = 1 << 20, 250 << 20  # bytes
 _BARE_ARM = "aarch64-unknown-none-elf"  # in place of Windows on Arm, for which LLVM has no large code in ELF
 _PROBING = """
@@ -33,7 +34,7 @@ _PROBING = """
 """
 
 prebuilt: dict[str, bytes] = {}  # this machine's objects that came in exported files, by the SHA-256 of their source
-_libraries = itertools.count()
+_libraries, _tidyings = itertools.count(), itertools.count()
 
 
 class _Machine(NamedTuple):
@@ -111,6 +112,14 @@ def _generator(machine: _Machine) -> Any:
     return llvm.Target.from_triple(machine.triple).create_target_machine(*options)
 
 
+@functools.lru_cache(1)
+def _pass_builder(machine: _Machine, number: int) -> Any:
+    """llvmlite leaks 1.5 KB for each, so they are shared. But each run adds a test for `optnone` to the later ones."""
+    options = _binding().create_pipeline_tuning_options(speed_level=1)
+    options.loop_unrolling = False
+    return _binding().create_pass_builder(_generator(machine), options)
+
+
 @contextlib.contextmanager
 def _tidied(source: str, machine: _Machine) -> Iterator[Any]:
     """The code is already in vectors and has nothing to inline, so it needs only -O1's passes for one function."""
@@ -118,13 +127,11 @@ def _tidied(source: str, machine: _Machine) -> Iterator[Any]:
     with in_llvm, llvm.create_context() as context, llvm.parse_assembly(_adapted(source, machine), context) as module:
         module.triple, module.data_layout = machine.triple, str(_generator(machine).target_data)
         module.verify()
-        with llvm.create_pipeline_tuning_options(speed_level=1) as options:
-            options.loop_unrolling = False
-            for function in (each for each in module.functions if not each.is_declaration):
-                with llvm.create_pass_builder(_generator(machine), options) as builder:
-                    (passes := builder.getFunctionPassManager()).run(function, builder)
-                    llvm.NewPassManager._dispose(passes)  # which its own `close` overlooks
-                    passes.detach()
+        for function in (each for each in module.functions if not each.is_declaration):
+            builder = _pass_builder(machine, next(_tidyings) // _BUILDER_SHARE)
+            (passes := builder.getFunctionPassManager()).run(function, builder)
+            llvm.NewPassManager._dispose(passes)  # which its own `close` overlooks
+            passes.detach()
         yield module
 
 
