@@ -1,14 +1,20 @@
 """Launch a million times and compile ten thousand times, and show that memory stays flat.
 
-Each row has a fresh process, and gives its growth in MB from the start to each point. Bounded caches fill early on.
-The device's figure is what all its processes use, so it needs a GPU that is otherwise idle.
+Each table has a fresh process, and gives its growth in MB since its first ten steps. Bounded caches fill early on.
+Four threads share the compiles, with an empty disk cache, and every kernel is launched and checked. On a GPU, "own"
+is what `nvidia-smi` gives for this process, which it may not know in a container. "Device" is what all processes use.
 """
 
 import argparse
 import contextlib
+import os
+import re
 import resource
+import subprocess
 import sys
+import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -16,8 +22,10 @@ from common import Table, empty_cache, in_fresh_process, wanted
 
 import cubelet as cb
 
-POINTS = 0.1, 0.25, 0.5, 0.75, 1.0
+POINTS = 0.1, 0.2, 0.4, 0.6, 0.8, 1.0
+FIRST_STEPS, THREADS = 10, 4
 Step = Callable[[int], object]
+Work = Callable[[range], None]  # takes those steps
 
 
 @cb.kernel
@@ -35,7 +43,7 @@ def tuned(x: Any, out: Any, amount: int, units: int) -> None:
     add[cb.over(len(x))](x, out, amount)
 
 
-def launches(device: str) -> Step:
+def launches(device: str, count: int) -> Work:
     x, out = (cb.zeros(4096, device=device) for _ in "xo")
     outside = cb.asarray(np.full(1, -1), device=device)
 
@@ -56,43 +64,60 @@ def launches(device: str) -> Step:
         lambda k: cb.ops.sum(x),
         lambda k: tuned(x, out, k),
     ]
-    return lambda k: (fault if k % 1000 == 0 else on_a_new_stream if k % 100 == 1 else forms[k % len(forms)])(k)
+
+    def work(steps: range) -> None:
+        for k in steps:
+            (fault if k % 1000 == 0 else on_a_new_stream if k % 100 == 1 else forms[k % len(forms)])(k)
+
+    return work
 
 
-def compiles(device: str) -> Step:
-    x, out, index = cb.zeros(64, device=device), cb.zeros(64, device=device), cb.zeros(64, cb.i32, device)
+def compiles(device: str, count: int) -> Work:
+    x, out, index = cb.zeros(1, device=device), cb.zeros((count, 64), device=device), cb.zeros(64, cb.i32, device)
+    zeros, threads = cb.zeros(64, device=device), ThreadPoolExecutor(THREADS)
 
     def new_kernel(k: int) -> None:
-        cb.kernel(lambda x, index, out: gather.function(x, index, out, k))[cb.over(64)](x, index, out)
+        cb.kernel(lambda x, index, out: gather.function(x, index, out, k))[cb.over(64)](x, index, out[k])
 
     forms: list[Step] = [
-        lambda k: gather[cb.over(64)](x, index, out, k),
+        lambda k: gather[cb.over(64)](x, index, out[k], k),
         new_kernel,
-        lambda k: cb.ops.map(lambda v: v + k, x, out=out),
+        lambda k: cb.ops.map(lambda v: v + k, zeros, out=out[k]),
     ]
 
-    def step(k: int) -> None:
-        forms[k % len(forms)](k)
-        assert out.numpy()[0] == k
+    def work(steps: range) -> None:
+        for batch in (steps[k : k + 200] for k in range(0, len(steps), 200)):  # a queue of them all would take memory
+            list(threads.map(lambda k: forms[k % len(forms)](k), batch))
+            assert (out[batch.start : batch.stop].numpy().T == batch).all()
 
-    return step
+    return work
 
 
-def megabytes(device: str) -> tuple[float, float, float]:
-    """The host's peak, what cubelet's pool has, and all that is in use on the device."""
+def own_share() -> float | None:
+    query = ["nvidia-smi", "--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits"]
+    found = re.findall(rf"(?m)^{os.getpid()}, (\d+)$", subprocess.check_output(query, text=True))
+    return sum(map(int, found)) << 20 if found else None
+
+
+def in_use(device: str) -> list[float | None]:
+    """Bytes: the host's peak, cubelet's pool, the process's share of the device, and all of the device."""
     cb.sync()
     stats, peak = cb.memory_stats(device), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    host = peak if sys.platform == "darwin" else 1024 * peak
-    return host / 1e6, stats.reserved / 1e6, ((stats.total or 0) - (stats.free or 0)) / 1e6
+    own = own_share() if device.startswith("cuda") else None
+    whole = stats.total and stats.total - (stats.free or 0)
+    return [peak if sys.platform == "darwin" else 1024 * peak, stats.reserved, own, whole]
 
 
-def growth(work: Callable[[str], Step], device: str, count: int) -> list[list[float]]:
-    step, done, figures = work(device), 0, []
-    for point in 0, *POINTS:
-        for k in range(done, done := max(int(point * count), 10)):
-            step(k)
-        figures.append(megabytes(device))
-    return [[later - first for later in rest] for first, *rest in zip(*figures, strict=True)]
+def show_growth(make: Callable[[str, int], Work], device: str, count: int) -> None:
+    table = Table(f"Growth on {device} after so many {make.__name__}", "Host", "Pool", "Own", "Device", "Seconds")
+    work, done, start = make(device, count), FIRST_STEPS, time.perf_counter()
+    work(range(done))
+    first = in_use(device)
+    for point in POINTS:
+        work(range(done, done := max(int(point * count), done)))
+        pairs = zip(first, in_use(device), strict=True)
+        growth = [None if then is None or now is None else (now - then) / 1e6 for then, now in pairs]
+        table.row(f"{done:,}", *growth, time.perf_counter() - start)
 
 
 def main() -> int:
@@ -102,15 +127,10 @@ def main() -> int:
     parser.add_argument("--launches", type=int, default=1_000_000)
     parser.add_argument("--compiles", type=int, default=10_000)
     options = parser.parse_args()
-    table = Table(f"Growth on {options.device}, MB", *(f"{point:.0%}" for point in POINTS))
     for work, count in (launches, options.launches), (compiles, options.compiles):
         if wanted(work.__name__, options.filters):
             with empty_cache() as cache:
-                host, pool, device = in_fresh_process(cache, {}, growth, work, options.device, count)
-            table.row(f"{count:,} {work.__name__}, host", *host)
-            if options.device != "cpu":
-                table.row(f"{count:,} {work.__name__}, pool", *pool)
-                table.row(f"{count:,} {work.__name__}, device", *device)
+                in_fresh_process(cache, {}, show_growth, work, options.device, max(count, FIRST_STEPS))
     return 0
 
 
