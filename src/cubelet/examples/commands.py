@@ -1,6 +1,7 @@
 """What the examples' commands share."""
 
 import argparse
+import importlib
 import math
 import os
 import sys
@@ -12,6 +13,15 @@ import cubelet as cb
 
 class Problem(Exception):
     """Why a command cannot do what it was asked, in one line."""
+
+
+def start(package: str) -> None:
+    """Run the command in an example's package."""
+    try:
+        command = importlib.import_module(".command", package)
+    except ModuleNotFoundError as error:
+        sys.exit(f"{package.rpartition('.')[2]}: {error}: install cubelet with its `examples` extra")
+    command.main()
 
 
 def reason(error: Exception) -> str:

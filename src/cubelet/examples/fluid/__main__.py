@@ -1,8 +1,3 @@
-import sys
+from ..commands import start
 
-try:
-    from .command import main
-except ModuleNotFoundError as error:
-    sys.exit(f"fluid: {error}: install cubelet with its `examples` extra, or `pip install scikit-image`")
-
-main()
+start(__package__)

@@ -83,12 +83,8 @@ def attend(cache: Tensor, position: Tensor, out: Tensor) -> None:
     cb.wait_for_previous()
 
     queries, keys, values = (cache[:, k, head].view(cb.vector(cache.dtype, HEAD // LANES))[:, unit.x] for k in range(3))
-    query, top, total, mix = (
-        cb.f32(queries[last]) / math.sqrt(HEAD),
-        -math.inf,
-        0.0,
-        cb.vector(cb.f32, HEAD // LANES)(0),
-    )
+    query = cb.f32(queries[last]) / math.sqrt(HEAD)
+    top, total, mix = -math.inf, 0.0, cb.vector(cb.f32, HEAD // LANES)(0)
     for j in range(unit.y, last + 1, parts):
         score, value = cb.dot(query, keys[j]), values[j]
         for mask in (1, 2, 4):

@@ -1,8 +1,3 @@
-import sys
+from ..commands import start
 
-try:
-    from .command import main
-except ModuleNotFoundError as error:
-    sys.exit(f"kmeans: {error}: install cubelet with its `examples` extra")
-
-main()
+start(__package__)
