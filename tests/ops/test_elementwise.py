@@ -72,6 +72,15 @@ def test_transposes(call, shape, axes, type):
     assert_array_equal(found, x.transpose(axes), strict=True)
 
 
+def test_axes_and_a_windows_sizes_can_be_lists():
+    x = rng.integers(0, 9, (1, 2, 3, 4)).astype(np.float32)
+    for axes in [2, 0, 3, 1], [3, 0, 2, 1], range(4):
+        assert_array_equal(ops.transpose(x, axes), x.transpose(axes))
+    assert_array_equal(ops.sum(x, axis=[0, 2]), x.sum((0, 2)))
+    found = ops.conv2d(x, np.ones((1, 2, 1, 1), np.float32), stride=[2, 1], padding=[0, 0], dilation=[1, 1])
+    assert_array_equal(found, x.sum(1, keepdims=True)[:, :, ::2])
+
+
 def test_conversions_are_those_of_a_store(call):
     x = np.float32([[1.9, -1.9, 300], [np.nan, -1e9, 1e9]]).T
     assert call(ops.astype, x, np.int8).tolist() == [[1, 0], [-1, -128], [127, 127]]

@@ -189,6 +189,8 @@ MISTAKES = [
     (TypeError, "`axis` must be an integer", lambda: ops.sum(X, 1.0)),
     (ValueError, r"`x` has the shape \(2, 0\), and the maximum", lambda: ops.max(X, 1)),
     (ValueError, "no `identity`", lambda: ops.reduce(max, X)),
+    (TypeError, "`identity` must be a number", lambda: ops.reduce(max, X, identity="least")),
+    (TypeError, "`ddof` must be a number", lambda: ops.var(X, ddof="1")),
     (ValueError, r"`out` has the shape \(3,\), and the result has \(2,\)", lambda: ops.sum(X, 1, out=np.zeros(3))),
     (TypeError, "`out` has the type i64", lambda: ops.sum(X, 1, out=np.zeros(2, int))),
     (TypeError, "argument `dtype`", lambda: ops.sum(X, dtype=complex)),

@@ -16,14 +16,13 @@ from ..ir.types import as_dtype
 from .host import dtypes, functions, layouts
 from .host.operation import operation
 from .host.plan import Plan
-from .parts.values import as_tuple
+from .parts.values import as_tuple, store_each
 
 
 def _apply(function: Any, inputs: Any, outs: Any) -> None:
     i = cb.indices()
     results = function(*[x[i] if isinstance(x, Tensor) else x for x in inputs])
-    for out, result in zip(outs, as_tuple(results), strict=True):
-        out[i] = result
+    store_each(outs, i, as_tuple(results))
 
 
 def map_into(
@@ -78,6 +77,14 @@ def common_shape(name: str, arrays: Sequence[Array]) -> tuple[int, ...]:
     except ValueError:
         shapes = ", ".join(str(x.shape) for x in arrays)
         raise ValueError(f"the shapes of `{name}` do not broadcast together: {shapes}") from None
+
+
+def broadcast(name: str, x: Any, shape: Sequence[int]) -> Array:
+    """A user's argument, as a view of that shape."""
+    extents = zip(Plan.array(name, x).shape[::-1], shape[::-1], strict=False)
+    if x.ndim > len(shape) or any(n not in (1, wanted) for n, wanted in extents):
+        raise ValueError(f"`{name}` has the shape {x.shape}, which does not broadcast to {tuple(shape)}")
+    return layouts.broadcast(x, shape)
 
 
 def one_for_each(name: str, given: Any, count: int, is_tuple: bool) -> Sequence[Any]:

@@ -29,18 +29,16 @@ class Writer:
         self.out, self.columns = out, math.gcd(columns, ROW_BYTES // out.itemsize)
         self.width, row_bytes = min(widest(out), self.columns), self.columns * out.itemsize
         self.staging = shared((planes, blocks, ROWS, self.columns), out.dtype, swizzle=row_bytes >= 32)
-        self.is_mapped = "tensor_maps" in target.features and self.width * out.itemsize == WIDEST_ACCESS
-        self.is_mapped, self.turn = self.is_mapped and out.ndim <= 5, u32(0)
+        suits_a_map = self.width * out.itemsize == WIDEST_ACCESS and out.ndim <= 5
+        self.is_mapped, self.turn = suits_a_map and "tensor_maps" in target.features, u32(0)
 
     def store(self, fragment: Fragment, at: Any) -> None:
         """With its corner `at` an index whose column is a multiple of `columns`. What is outside is left out."""
         (rows, columns), blocks, (*batch, top, left) = fragment.shape, self.staging.shape[1], at
         corners = [(row, column) for row in range(0, rows, ROWS) for column in range(0, columns, self.columns)]
         for row, column in corners:
-            block, staged = (
-                fragment[row : row + ROWS, column : column + self.columns],
-                self.staging[plane.pos, self.turn],
-            )
+            block = fragment[row : row + ROWS, column : column + self.columns]
+            staged = self.staging[plane.pos, self.turn]
             corner, self.turn = (*batch, top + row, left + column), (self.turn + 1) % blocks
             if self.is_mapped and plane.elect():
                 wait_stores(blocks - 1)

@@ -9,7 +9,7 @@ from typing import Any
 import cubelet as cb
 from cubelet import Array
 
-from ..elementwise import dense, fill
+from ..elementwise import broadcast, dense, fill
 from ..host import layouts
 from ..host.operation import operation
 from ..host.plan import Plan
@@ -69,7 +69,7 @@ def attention(
         raise TypeError(f"`scale` must be a number, not {scale!r}") from None
     pairs = batch, heads, queries, keys
     others = tuple(epilogues.extras_for(extras, score, pairs, "score"))
-    if mask is not None and (mask := epilogues.broadcast("mask", mask, pairs)).dtype.is_int:
+    if mask is not None and (mask := broadcast("mask", mask, pairs)).dtype.is_int:
         raise ValueError(f"`mask` is {mask.dtype}, and must be bools to keep or floats to add")
     result = target = plan.result((batch, heads, queries, width), q.dtype, out)
     if not (result.size and keys):

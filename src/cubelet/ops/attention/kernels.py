@@ -122,10 +122,8 @@ def in_fragments(
     planes, count, stages, depth, width = tiling[:5]
     mma, multiply = (cb.mma(cb.bf16), tile.multiply_in_pieces) if tiling.in_pieces else (cb.mma(q.type), tile.multiply)
     is_held, writer = mma.name and not tiling.in_pieces, tile.Writer(out, planes, width, 1)
-    keys, values = (
-        k.tiles((stages,), count, depth, tiling.in_pieces),
-        v.tiles((stages,), width, count, tiling.in_pieces),
-    )
+    keys = k.tiles((stages,), count, depth, tiling.in_pieces)
+    values = v.tiles((stages,), width, count, tiling.in_pieces)
     for where, shared, top, first, last in work.pieces(cube.pos, scores, tiling):
 
         def start(step: Any, stage: Any) -> Any:
@@ -140,10 +138,8 @@ def in_fragments(
         if is_held:
             queries = mma.a.tiled(PLANE_ROWS, depth).load(q.data[*where[1:], row:], fill=0)
         else:
-            block, spare = (
-                q.tiles((), tiling.rows, depth, tiling.in_pieces),
-                cb.shared((planes, PLANE_ROWS, count), q.type, swizzle=True),
-            )
+            block = q.tiles((), tiling.rows, depth, tiling.in_pieces)
+            spare = cb.shared((planes, PLANE_ROWS, count), q.type, swizzle=True)
             q.finish(block, q.start(block, where[1:], top, 0, True))
             queries = block[plane.pos * PLANE_ROWS :]
         softmax, total = Softmax(layout, scores.factor), mma.c.tiled(PLANE_ROWS, width)(0)

@@ -12,7 +12,7 @@ from cubelet import Array, Const
 
 from ...lang.copies import Window
 from ...lang.memory import WIDEST_ACCESS
-from ..elementwise import copy_into, dense
+from ..elementwise import broadcast, copy_into, dense
 from ..host import dtypes, layouts
 from ..host.operation import operation
 from ..host.plan import Plan
@@ -112,7 +112,7 @@ def conv2d(
     is_scaled = bias is not None and plan.array("bias", bias).dtype.is_float and not types[0].is_float
     finish, in_float, _, type = epilogues.describe(plan, epilogue, others, types[0], 1, types[2], is_scaled)
     if bias is not None:
-        others.insert(0, layouts.broadcast(epilogues.broadcast("bias", bias, shape[3:]), shape))
+        others.insert(0, layouts.broadcast(broadcast("bias", bias, shape[3:]), shape))
     finish = replace(finish, has_bias=bias is not None)
     is_planar = not channels_last if x.shape[3] == 1 else abs(x.strides[3]) > min(map(abs, x.strides[1:3]))
     order = [axes[k] for k in ((0, 3, 1, 2) if is_planar else range(4))]

@@ -19,7 +19,7 @@ from ..host.calls import with_known_arrays
 from ..host.libraries import KINDS
 from ..host.operation import operation
 from ..host.plan import Plan
-from ..parts.reduce import cube_reduce
+from ..parts.reduce import cube_reduce, wider
 from ..reductions.reducers import Custom
 from ..reductions.schedule import reduce_into
 from .bins import Edges, Indices
@@ -36,16 +36,12 @@ def _twice(x: Any) -> Any:
     return x, x
 
 
-def _wider(a: Any, b: Any) -> Any:
-    return min(a[0], b[0]), max(a[1], b[1])
-
-
 @operation
 def _extremes(plan: Plan, x: Any) -> Array:
     """The least and the greatest, on the host."""
     both, kept = plan.mailbox(2, _as_numpys(x.dtype)), cb.f32 if x.dtype.is_narrow else x.dtype
     outs = [layouts.view(both, [], [], k * both.dtype.size) for k in (0, 1)]
-    reduce_into(plan, Custom(_wider, _twice, (kept, kept), True, None, False), [x], range(x.ndim), outs)
+    reduce_into(plan, Custom(wider, _twice, (kept, kept), True, None, False), [x], range(x.ndim), outs)
     return both
 
 

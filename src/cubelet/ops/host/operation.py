@@ -28,6 +28,8 @@ P = ParamSpec("P")
 Planner = Callable[..., Array | tuple[Array, ...]]
 
 _MOST_KEYS, _MOST_ALIKE = 512, 16  # of the calls to one operation that are remembered, and of those with one key
+_TUPLES = {"axis", "axes", "stride", "padding", "dilation"}  # parameters for which a list is no array
+_SEQUENCES = {list, range}
 
 
 @functools.cache
@@ -40,6 +42,13 @@ def names_of(planner: Planner) -> Iterator[str]:
     for each in _signature(planner).parameters.values():
         yield from (f"{each.name}[{k}]" for k in itertools.count()) if each.kind is each.VAR_POSITIONAL else [each.name]
     yield from itertools.repeat("")
+
+
+def _with_tuples(planner: Planner, args: Any, kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def taken(name: str, thing: Any) -> Any:
+        return tuple(thing) if name in _TUPLES and type(thing) in _SEQUENCES else thing
+
+    return tuple(map(taken, names_of(planner), args)), {name: taken(name, x) for name, x in kwargs.items()}
 
 
 def plan_call(
@@ -97,6 +106,8 @@ def operation(planner: Callable[Concatenate[Plan, P], Array | tuple[Array, ...]]
 
     def find(given: tuple[Any, ...], named: dict[str, Any]) -> Any:
         nonlocal recent
+        if not _SEQUENCES.isdisjoint(map(type, (*given, *named.values()))):
+            given, named = _with_tuples(planner, given, named)
         if (jax := sys.modules.get("jax.core")) and _holds((*given, *named.values()), jax.Tracer):
             return importlib.import_module("cubelet.frameworks.jax").trace_operation(planner, given, named)
         try:
@@ -123,7 +134,7 @@ def operation(planner: Callable[Concatenate[Plan, P], Array | tuple[Array, ...]]
         if interceptors and (trial := interceptor()):
             with Suspended():
                 if isinstance(trial, Pretender):
-                    return trial.operate(planner, args, kwargs)
+                    return trial.operate(planner, *_with_tuples(planner, args, kwargs))
                 trial.admit([*args, *kwargs.values()])
                 return run(*args, **kwargs)
         results = recent(args, kwargs)

@@ -11,7 +11,7 @@ import numpy as np
 
 from cubelet import Array, DType
 
-from ..elementwise import copy_into, dense
+from ..elementwise import broadcast, copy_into, dense
 from ..host import dtypes, layouts
 from ..host.layouts import Axis
 from ..host.operation import operation
@@ -48,10 +48,8 @@ def _is_run(axes: list[int], order: list[int]) -> bool:
 
 def _as_row(plan: Plan, name: str, term: Any, x: Array, axes: list[int], along: list[int]) -> Array:
     """A weight or a bias, with its elements in the order of a row's."""
-    shape, given = tuple(x.shape[k] for k in axes), plan.array(name, term).shape
-    if len(given) > len(shape) or any(n not in (1, m) for n, m in zip(given[::-1], shape[::-1], strict=False)):
-        raise ValueError(f"`{name}` has the shape {given}, which does not broadcast to the normalised axes' {shape}")
-    (row,), _ = layouts.merged([layouts.broadcast(term, shape)], [axes.index(k) for k in along])
+    shape = tuple(x.shape[k] for k in axes)
+    (row,), _ = layouts.merged([broadcast(name, term, shape)], [axes.index(k) for k in along])
     return row if row.ndim == 1 else layouts.view(dense(plan, row), [math.prod(shape)], None)
 
 

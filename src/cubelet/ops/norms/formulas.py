@@ -17,7 +17,7 @@ import cubelet as cb
 from cubelet import DType
 
 from ..parts.reduce import fold
-from ..parts.values import as_tuple
+from ..parts.values import as_tuple, bare
 from ..reductions.reducers import Reducer
 
 
@@ -184,17 +184,13 @@ class Statistics(Reducer):
         return (self.type,) * self.formula.parts
 
     def identity(self) -> Any:
-        return _bare(self.formula.empty(self.type(0)))
+        return bare(self.formula.empty(self.type(0)))
 
     def fold(self, items: Any, first: Any, offsets: Any, step: Any) -> Any:
-        return _bare(self.formula.summarise(_Numbers(items, self.type)))
+        return bare(self.formula.summarise(_Numbers(items, self.type)))
 
     def combine(self, a: Any, b: Any) -> Any:
-        return _bare(self.formula.combine(as_tuple(a), as_tuple(b)))
+        return bare(self.formula.combine(as_tuple(a), as_tuple(b)))
 
     def finish(self, state: Any, count: Any) -> Any:
-        return _bare(self.formula.finish(as_tuple(state), count))
-
-
-def _bare(values: Any) -> Any:
-    return values if len(values) > 1 else values[0]
+        return bare(self.formula.finish(as_tuple(state), count))

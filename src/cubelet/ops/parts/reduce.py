@@ -9,7 +9,7 @@ from cubelet import cube, plane, unit
 
 from .values import Slots
 
-_FEW_PLANES = 4  # whose results are quicker to read one by one than to shuffle
+FEW_PLANES = 4  # whose results are quicker to read one by one than to shuffle
 
 
 def fold(values: Any, combine: Any) -> Any:
@@ -17,6 +17,11 @@ def fold(values: Any, combine: Any) -> Any:
     if len(values) == 1:
         return values[0]
     return combine(fold(values[: len(values) // 2], combine), fold(values[len(values) // 2 :], combine))
+
+
+def wider(a: Any, b: Any) -> Any:
+    """Of two pairs of a least and a greatest number."""
+    return min(a[0], b[0]), max(a[1], b[1])
 
 
 def to_first(value: Any, combine: Any, lanes: int, present: Any = None) -> Any:
@@ -27,13 +32,14 @@ def to_first(value: Any, combine: Any, lanes: int, present: Any = None) -> Any:
     return value
 
 
-def _present() -> Any:
+def lanes_present() -> Any:
+    """In this plane, or None if the cube has only whole ones."""
     return min(plane.size, cube.size - plane.pos * plane.size) if cube.size % plane.size else None
 
 
 def plane_reduce(value: Any, combine: Any) -> Any:
     """`combine` over the values of the plane's lanes, in order. Every lane has to call it, and gets the result."""
-    return plane.broadcast(to_first(value, combine, min(plane.size, cube.size), _present()), 0)
+    return plane.broadcast(to_first(value, combine, min(plane.size, cube.size), lanes_present()), 0)
 
 
 def _through_memory(value: Any, combine: Any) -> Any:
@@ -56,12 +62,12 @@ def team_reduce(value: Any, combine: Any, team: int) -> Any:
         return plane.shuffle(to_first(value, combine, team), plane.lane & -team)
     if team <= plane.size:
         return plane_reduce(value, combine)
-    value, planes = to_first(value, combine, plane.size, _present()), -(-team // plane.size)
+    value, planes = to_first(value, combine, plane.size, lanes_present()), -(-team // plane.size)
     slots, first = Slots(plane.count, value), 0 if team == cube.size else unit.pos // team * planes
     if plane.lane == 0:
         slots[plane.pos] = value
     cube.sync()
-    if planes <= _FEW_PLANES or cube.size % plane.size or planes & planes - 1:
+    if planes <= FEW_PLANES or cube.size % plane.size or planes & planes - 1:
         value = fold([slots[first + k] for k in range(planes)], combine)
     else:
         value = plane.broadcast(to_first(slots[first + plane.lane % planes], combine, planes), 0)

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 import cubelet as cb
 from cubelet import cube, plane, unit
 
+from .reduce import FEW_PLANES, lanes_present
 from .values import Slots
-
-_FEW_PLANES = 4  # whose totals are quicker to read one by one than to shuffle
 
 
 class Scan(NamedTuple):
@@ -28,7 +27,7 @@ def look_up(value: Any, combine: Any, reach: Any, count: int, apart: int = 1) ->
 
 
 def _last_lane() -> Any:
-    return (min(plane.size, cube.size - plane.pos * plane.size) if cube.size % plane.size else plane.size) - 1
+    return (lanes_present() if cube.size % plane.size else plane.size) - 1
 
 
 def _after(earlier: Any, scan: Scan, combine: Any, is_first: Any) -> Scan:
@@ -59,7 +58,7 @@ def cube_scan(value: Any, combine: Any, initial: Any = None) -> Scan:
     if plane.lane == _last_lane():
         totals[plane.pos] = scan.inclusive
     cube.sync()
-    if plane.count <= _FEW_PLANES or cube.size % plane.size:
+    if plane.count <= FEW_PLANES or cube.size % plane.size:
         earlier = total = totals[0]
         for k in cb.unroll(range(1, plane.count)):
             earlier, total = total if k == plane.pos else earlier, combine(total, totals[k])

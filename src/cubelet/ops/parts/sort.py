@@ -10,7 +10,7 @@ from cubelet import DType, cube, plane, unit
 
 from ...ir.types import signed, unsigned
 from ..host.layouts import power_of_two
-from .reduce import cube_reduce
+from .reduce import cube_reduce, wider
 from .values import Slots
 
 _TRIES = 4  # at swapping neighbours, beyond one for each bit of a place
@@ -39,9 +39,8 @@ class Order(NamedTuple):
         if not type.is_float or type.min > 0:
             return bits ^ flip ^ word(middle if type.kind == "i" else 0)
         size = bits & (1 << type.width - 1) - 1
-        sign = word(signed(word.bits)(bits << word.bits - type.width) >> word.bits - 1) ^ word(
-            -1 if self.descending else 0
-        )
+        sign = word(signed(word.bits)(bits << word.bits - type.width) >> word.bits - 1)
+        sign ^= word(-1 if self.descending else 0)
         return flip ^ word(2 * middle - 1) if size > _greatest_size(type) else size * (sign | 1) + word(middle)
 
     def bits(self, key: Any) -> Any:
@@ -156,7 +155,7 @@ class TeamSort:
         """That usually leaves only a few neighbours to swap. If it does not, every digit follows, from the lowest."""
         word, tries = order.word, self.place_bits + _TRIES
         keys = [self.key_at(min(place, cb.u32(self.count - 1))) for place in self.starts]
-        low, high = cube_reduce((min(keys), max(keys)), lambda a, b: (min(a[0], b[0]), max(a[1], b[1])))
+        low, high = cube_reduce((min(keys), max(keys)), wider)
         width, swapped = cb.shared(1, cb.u32), cb.shared(tries, cb.u32)
         if unit.pos < tries:
             swapped[unit.pos] = 0

@@ -19,6 +19,16 @@ def as_tuple(value: Any) -> Any:
     return value if isinstance(value, tuple) else (value,)
 
 
+def bare(values: Any) -> Any:
+    """Undoes `as_tuple`."""
+    return values if len(values) > 1 else values[0]
+
+
+def store_each(arrays: Any, index: Any, numbers: Any) -> None:
+    for array, number in zip(arrays, numbers, strict=True):
+        array[index] = number
+
+
 class Slots:
     """Shared memory for so many values like `model`."""
 
@@ -27,8 +37,7 @@ class Slots:
         self.arrays = [cb.shared(shape, type(number)) for number in _numbers(model)]
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        for array, number in zip(self.arrays, _numbers(value), strict=True):
-            array[index] = number
+        store_each(self.arrays, index, _numbers(value))
 
     def __getitem__(self, index: Any) -> Any:
         numbers = [array[index] for array in self.arrays]

@@ -9,7 +9,7 @@ from typing import Any
 import cubelet as cb
 from cubelet import Array, DType
 
-from ..elementwise import broadcast_shapes
+from ..elementwise import broadcast, broadcast_shapes
 from ..host import dtypes, functions, layouts
 from ..host.layouts import ceil_div
 from ..host.operation import operation
@@ -108,7 +108,7 @@ def matmul(
         raise ValueError("`scale_b` must be an array, or a tuple with one for each matrix in `b`")
     for k, x in enumerate(given):
         name, last = ("scale_b", (blocks, columns)) if k else ("scale_a", (rows, blocks))
-        scales.append(None if x is None else epilogues.broadcast(name, x, (*batch, *last)))
+        scales.append(None if x is None else broadcast(name, x, (*batch, *last)))
     in_blocks = [block is not None and x is not None for x in scales]
     stored = [a.dtype, packing.type if packing else bs[0].dtype]
     types = [

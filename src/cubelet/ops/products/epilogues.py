@@ -11,19 +11,12 @@ import numpy as np
 import cubelet as cb
 from cubelet import Array, DType
 
-from ..host import dtypes, functions, layouts
+from ..elementwise import broadcast
+from ..host import dtypes, functions
 from ..host.plan import Plan
 from ..parts.values import as_tuple
 from .kernels import total_type
 from .results import Epilogue
-
-
-def broadcast(name: str, x: Any, shape: Sequence[int]) -> Array:
-    if len(Plan.array(name, x).shape) > len(shape) or any(
-        n not in (1, m) for n, m in zip(x.shape[::-1], shape[::-1], strict=False)
-    ):
-        raise ValueError(f"`{name}` has the shape {x.shape}, which does not broadcast to {tuple(shape)}")
-    return layouts.broadcast(x, shape)
 
 
 def extras_for(extras: Any, function: Any, shape: Sequence[int], name: str = "epilogue") -> list[Array]:

@@ -48,9 +48,9 @@ def _padded(plan: Plan, shape: tuple[int, ...], type: DType) -> Array:
 
 
 def _repeated(x: Array, batch: tuple[int, ...]) -> Array:
-    """Undoes `distinct`. The other axes keep their strides even where they have one element."""
-    steps = layouts.broadcast(x, shape := (*batch, *x.shape[len(batch) :])).strides
-    return layouts.view(x, shape, (*steps[: len(batch)], *x.strides[len(batch) :]))
+    """Undoes `distinct`."""
+    steps = [step * (n > 1 or k >= len(batch)) for k, (n, step) in enumerate(zip(x.shape, x.strides, strict=True))]
+    return layouts.view(x, (*batch, *x.shape[len(batch) :]), steps)
 
 
 def _decode(operand: Operand, out: Tensor) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import cubelet as cb
 from cubelet import Const, plane, tile
 
-from ..parts.values import as_tuple
+from ..parts.values import as_tuple, bare, store_each
 from ..reductions.reducers import Reducer
 
 _GROUP = 8  # items
@@ -73,8 +73,7 @@ class Stored:
     is_whole: Const[bool] = False  # whether every tile is
 
     def at(self, index: Any, sums: Any, part: Any = 0) -> None:
-        for out, value in zip(self.outs, [self.epilogue.at(index, sums)] if self.epilogue else sums, strict=True):
-            out[part, *index] = value
+        store_each(self.outs, (part, *index), [self.epilogue.at(index, sums)] if self.epilogue else sums)
 
     def open(self, planes: int, columns: int, blocks: int) -> Any:
         return [tile.Writer(out, planes, columns, blocks) for out in self.outs]
@@ -148,8 +147,7 @@ class Reduced:
         for row, total in zip(rows, tile.join_rows(layout, state, self.reducer.combine), strict=True):
             numbers = as_tuple(self.reducer.finish(total, self.columns) if self.is_final else total)
             if layout.origin(plane.lane)[1] == 0 and top + row < self.outs[0].shape[-1]:
-                for out, number in zip(self.outs, numbers, strict=True):
-                    out[span, *batch, top + row] = number
+                store_each(self.outs, (span, *batch, top + row), numbers)
 
 
 def add_parts(parts: Any, count: Const[int], result: Stored) -> None:
@@ -162,6 +160,5 @@ def join_spans(states: Any, reducer: Const[Reducer], columns: int, out: Any) -> 
     """The second step of a reduction that was split among cubes."""
     index, total = cb.indices(), reducer.identity()
     for span in range(len(states[0])):
-        state = tuple([each[span, *index] for each in states])
-        total = reducer.combine(total, state if len(state) > 1 else state[0])
+        total = reducer.combine(total, bare(tuple([each[span, *index] for each in states])))
     out[index] = reducer.finish(total, columns)

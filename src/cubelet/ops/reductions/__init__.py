@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import builtins
 import math
+import numbers
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 import cubelet as cb
 from cubelet import Array, DType
@@ -86,9 +89,9 @@ def mean(plan: Plan, x: Any, axis: Axis = None, dtype: Any = None, *, keepdims: 
 
 def _spread(plan: Plan, x: Any, axis: Axis, dtype: Any, ddof: float, keepdims: bool, out: Any, root: bool) -> Array:
     type = _float_result(plan, x, dtype)
-    if not isinstance(ddof, int | float):
-        ddof = layouts.integer("ddof", ddof)
-    return _reduced(plan, Variance(dtypes.accumulator(type), ddof, root), x, axis, keepdims, type, out)
+    if not isinstance(ddof, numbers.Real):
+        raise TypeError(f"`ddof` must be a number, not {ddof!r}")
+    return _reduced(plan, Variance(dtypes.accumulator(type), float(ddof), root), x, axis, keepdims, type, out)
 
 
 @operation
@@ -140,10 +143,8 @@ def max(plan: Plan, x: Any, axis: Axis = None, *, keepdims: bool = False, out: A
 
 
 def _place(plan: Plan, choose: Any, x: Any, axis: int | None, keepdims: bool, out: Any) -> Array:
-    reducer, axis = (
-        ArgExtreme(plan.array("x", x).dtype, choose),
-        None if axis is None else layouts.integer("axis", axis),
-    )
+    reducer = ArgExtreme(plan.array("x", x).dtype, choose)
+    axis = None if axis is None else layouts.integer("axis", axis)
     return _reduced(plan, reducer, x, axis, keepdims, cb.i64, out, f"arg{choose.__name__}")
 
 
@@ -193,6 +194,8 @@ def reduce(
     sources = [layouts.broadcast(each, shape) for each in sources]
     state = functions.state_of(plan, combine, map, types, isinstance(x, tuple))
     nothing = None if identity is None else tuple(one_for_each("identity", identity, len(state.types), state.is_tuple))
+    if nothing and not builtins.all(isinstance(each, int | float | np.generic) for each in nothing):
+        raise TypeError(f"`identity` must be a number, or a tuple of them, not {identity!r}")
     reducer = Custom(combine, map, state.types, state.is_tuple, nothing, not state.commutes)
     axes = _axes(sources[0], axis, "with no `identity`, a reduction" * (identity is None))
     outs = one_for_each("out", out, len(state.types), state.is_tuple)

@@ -13,7 +13,7 @@ from cubelet import Const, cube, unit
 
 from ...lang.indexing import unflatten
 from ..parts.reduce import column_reduce, fold, team_reduce
-from ..parts.values import as_tuple
+from ..parts.values import as_tuple, store_each
 from .reducers import Reducer
 
 
@@ -32,10 +32,7 @@ class Stage:
         return self.reducer.combine(state, more)
 
     def store(self, outs: Any, index: Any, state: Any, count: Any) -> None:
-        for out, number in zip(
-            outs, as_tuple(self.reducer.finish(state, count) if self.finishes else state), strict=True
-        ):
-            out[index] = number
+        store_each(outs, index, as_tuple(self.reducer.finish(state, count) if self.finishes else state))
 
 
 @cb.kernel

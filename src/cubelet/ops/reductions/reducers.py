@@ -11,7 +11,7 @@ import cubelet as cb
 from cubelet import DType
 
 from ..parts.reduce import fold
-from ..parts.values import as_tuple
+from ..parts.values import as_tuple, bare
 
 
 class Reducer:
@@ -178,8 +178,7 @@ class Custom(Reducer):
 
     def _state(self, value: Any, is_there: Any = True) -> Any:
         numbers = [type(number) for type, number in zip(self.value_types, as_tuple(value), strict=True)]
-        state = (is_there, *numbers) if self.nothing is None else tuple(numbers)
-        return state if len(state) > 1 else state[0]
+        return bare((is_there, *numbers) if self.nothing is None else tuple(numbers))
 
     def finish(self, state: Any, count: Any = 0) -> Any:
         numbers = as_tuple(state)[self.nothing is None :]

@@ -113,12 +113,9 @@ class _Reduction:
         depth, (team, units) = self.depth if width > 1 else CPU_DEPTH, self._team(ceil_div(length, width), rows)
         batch = team * width * depth
         most = batch * (2 if self.reducer.is_ordered else LONGEST_CHAIN)
-        least, cubes = (
-            most if units > UNITS else most // 2 if self.plan.on_cpu else 2 * batch,
-            ceil_div(rows * team, units),
-        )
+        least = most if units > UNITS else most // 2 if self.plan.on_cpu else 2 * batch
         wanted = self.plan.choose("cubes", (CUBES_EACH, CUBES_EACH // 8)) * self.multiprocessors
-        chunks = self._chunks(x, cubes, least, most, wanted)
+        chunks = self._chunks(x, ceil_div(rows * team, units), least, most, wanted)
         span = round_up(ceil_div(length, chunks), batch)
         stage, outs = self._outputs([*x.shape[:-1], ceil_div(length, span)])
         grid = cb.grid(ceil_div(outs[0].size * team, units), units)

@@ -16,6 +16,7 @@ from ...lang.memory import WIDEST_ACCESS
 from ..host import layouts
 from ..host.functions import kernel_in
 from ..host.plan import Plan
+from ..parts.values import store_each
 from .combining import Combine
 
 _DEPTH = 4  # rows that a GPU's unit loads before it stores any
@@ -45,11 +46,6 @@ def _down_columns(combine: Combine, xs: Any, outs: Any, width: Const[int]) -> No
                     out[row] = [value[k] for value in total]
 
 
-def _store(outs: Any, index: Any, value: Any) -> None:
-    for out, number in zip(outs, value, strict=True):
-        out[index] = number
-
-
 def _shortened(number: Any, out: Any) -> Any:
     """A narrow float is much quicker to make from an `f32` than from an `f64`."""
     return cb.f32(number) if out.dtype.is_narrow else number
@@ -69,7 +65,7 @@ def _one_by_one(combine: Combine, xs: Any, outs: Any, length: int, share: int, c
 
     def put(arrays: Any, row: Any, values: Any) -> None:
         for j, value in enumerate(values):
-            _store(arrays, (row, j), value)
+            store_each(arrays, (row, j), value)
 
     totals = given(restart)
     for start in range(restart, last, _CPU_BLOCK):
@@ -94,13 +90,13 @@ def _row_by_row(combine: Combine, xs: Any, outs: Any, strip: int) -> None:
     xs, outs = ([x[segment][:, number * strip : (number + 1) * strip] for x in each] for each in (xs, outs))
     totals = [cb.local(CPU_STRIP, type) for type in combine.types]
     for j in range(xs[0].shape[1]):
-        _store(totals, j, total := combine.value([x[0, j] for x in xs]))
-        _store(outs, (0, j), total)
+        store_each(totals, j, total := combine.value([x[0, j] for x in xs]))
+        store_each(outs, (0, j), total)
     for i in range(1, len(xs[0])):
         for j in range(xs[0].shape[1]):
             total = combine.one(tuple(each[j] for each in totals), combine.value([x[i, j] for x in xs]))
-            _store(totals, j, total)
-            _store(outs, (i, j), total)
+            store_each(totals, j, total)
+            store_each(outs, (i, j), total)
 
 
 def suits_serial(plan: Plan, combine: Combine, x: Array, length: int) -> bool:

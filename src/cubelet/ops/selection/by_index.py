@@ -14,7 +14,7 @@ from cubelet import Array, Const, cube
 
 from ...lang.indexing import unflatten
 from ...lang.memory import WIDEST_ACCESS
-from ..elementwise import copy_into, fill
+from ..elementwise import broadcast, copy_into, fill
 from ..host import dtypes, layouts
 from ..host.operation import operation
 from ..host.plan import Plan
@@ -205,14 +205,10 @@ def _add_into(plan: Plan, out: Array, indices: Array, values: Array, outer: int)
     inner = values.shape[outer + indices.ndim :]
     in_vectors = inner and out.dtype in (cb.f32, cb.f16, cb.bf16)  # which some chips add in one atomic
     width = _row_width(out, values) if in_vectors else 1
-    if (
-        width == 1
-        and out.dtype in (cb.f16, cb.bf16)
-        and layouts.is_dense(layouts.permuted(out, layouts.by_stride(out)))
-    ):
-        plan.launch(
-            _add_in_pairs, cb.over(values.size), values, indices, out, outer, layouts.view(out, [out.size], None)
-        )
+    has_no_gaps = layouts.is_dense(layouts.permuted(out, layouts.by_stride(out)))
+    if width == 1 and out.dtype in (cb.f16, cb.bf16) and has_no_gaps:
+        flat = layouts.view(out, [out.size], None)
+        plan.launch(_add_in_pairs, cb.over(values.size), values, indices, out, outer, flat)
         return
     out, update = (layouts.retyped(out, cb.u8), cb.atomic.or_) if out.dtype is cb.bool else (out, cb.atomic.add)
     plan.launch(_add, cb.over(values.size // width), values, indices, out, outer, update, width)
@@ -233,12 +229,10 @@ def scatter_add(plan: Plan, x: Any, indices: Any, values: Any, axis: int | None 
     if not isinstance(values, Array):
         number, values = values, plan.scratch([], x.dtype)
         fill(plan, values, number)
-    extents = zip(values.shape[::-1], indexing.shape[::-1], strict=False)
-    if values.ndim > len(indexing.shape) or any(mine not in (1, wanted) for mine, wanted in extents):
-        raise ValueError(f"`values` has the shape {values.shape}, which does not broadcast to {indexing.shape}")
+    values = broadcast("values", values, indexing.shape)
     flexible = getattr(out, "dtype", None) is x.dtype
     result = plan.result(x.shape, x.dtype, out, order=layouts.by_stride(x), flexible=flexible, in_place=[x])
-    values, order = layouts.broadcast(values, indexing.shape), layouts.by_stride(result)
+    order = layouts.by_stride(result)
     if values.size and not plan.on_cpu:
         (source, *_), (target, places, picked, outer) = (indexing.merged(each, values, order) for each in (x, result))
         is_simple = source.shape == target.shape and places.ndim == indexing.stop - indexing.start == 1

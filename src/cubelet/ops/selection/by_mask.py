@@ -21,6 +21,7 @@ from ..host.operation import operation
 from ..host.plan import Plan
 from ..parts.reduce import cube_reduce
 from ..parts.scan import cube_scan
+from ..parts.values import store_each
 from ..scans import running_sum_into
 
 _UNITS = 256  # each with a word of the mask's bits
@@ -108,11 +109,6 @@ def _wanted(source: Any, number: Any) -> Any:
     return unflatten(number, source) if isinstance(source, tuple) else (_at(source, number),)
 
 
-def _store(outs: Any, place: Any, values: Any) -> None:
-    for out, value in zip(outs, values, strict=True):
-        out[place] = value
-
-
 @cb.kernel
 def _gather(source: Any, bits: Any, counts: Any, starts: Any, outs: Any) -> None:
     words, word = cb.shared(_UNITS, cb.vector(cb.u32, 2)), bits[cube.pos * _UNITS + unit.pos]
@@ -130,7 +126,7 @@ def _gather(source: Any, bits: Any, counts: Any, starts: Any, outs: Any) -> None
         for number in cb.unroll(range(unit.pos, _TILE, _UNITS), by=2):
             is_kept, place = place_of(number)
             if is_kept:
-                _store(outs, place, _wanted(source, origin + number))
+                store_each(outs, place, _wanted(source, origin + number))
         return
     for start in cb.unroll(range(unit.pos, _TILE, _UNITS * _BATCH), by=1):
         found = []
@@ -150,10 +146,10 @@ def _gather_on_cpu(source: Any, bits: Any, counts: Any, starts: Any, outs: Any) 
         word = words[k]
         if word == cb.u64.max:
             for j in range(64):
-                _store(outs, place + j, _wanted(source, 64 * k + j))
+                store_each(outs, place + j, _wanted(source, 64 * k + j))
             word, place = cb.u64(0), place + 64
         while word:
-            _store(outs, place, _wanted(source, 64 * k + cb.trailing_zeros(word)))
+            store_each(outs, place, _wanted(source, 64 * k + cb.trailing_zeros(word)))
             word, place = word & word - 1, place + 1
 
 

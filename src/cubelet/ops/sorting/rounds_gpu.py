@@ -139,11 +139,8 @@ def _scatter(
 
     The last round writes to `final` instead, if there is one, so that its other types need no kernel of their own.
     """
-    size, batch, word = (
-        items * cube.size,
-        math.gcd(items, _BATCH if items > 2 * _BATCH else _BATCH // 2),
-        counts.table.dtype,
-    )
+    size, word = items * cube.size, counts.table.dtype
+    batch = math.gcd(items, _BATCH if items > 2 * _BATCH else _BATCH // 2)
     grouped, carried = cb.shared(size, source.bits.dtype), None if target.indices is None else cb.shared(size, index)
     cursors, offsets, ticket = Cursors(digit_bits), cb.shared(RADIX, word), cb.shared(1, cb.i32)
     if unit.pos == 0:

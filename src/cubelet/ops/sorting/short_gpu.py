@@ -78,8 +78,6 @@ def launch(plan: Plan, source: Rows, result: Rows, order: Order) -> None:
     teams, across = max(_LEAST_UNITS // team, 1), rows > 1 and not layouts.runs_along_rows(x)
     if across and is_large:
         teams = max(teams, min(_SECTOR // x.dtype.size, _most_places(plan, x) // 2 // room))
-    shape, guesses = (
-        cb.grid(layouts.ceil_div(rows, teams), teams * team),
-        is_large and team * order.width >= _WORTH_A_GUESS,
-    )
+    shape = cb.grid(layouts.ceil_div(rows, teams), teams * team)
+    guesses = is_large and team * order.width >= _WORTH_A_GUESS
     plan.launch(_sort_in_teams, shape, source, result, order, room, team, across, guesses)

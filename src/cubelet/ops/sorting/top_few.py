@@ -29,9 +29,8 @@ def _take_in_turn(source: Any, result: Any, order: Const[Order], block: Const[in
         return
     row, width = unflatten(number, source.shape[:-1]), min(cb.widest(source.bits), block)
     line = source.bits[row].view(cb.vector(source.bits.dtype, width)) if width > 1 else source.bits[row]
-    last = (
-        block * plane.size - 1
-    )  # it is stored backwards, as a ballot's highest bit is quicker to find than its lowest
+    # The row is stored backwards, as a ballot's highest bit is quicker to find than its lowest.
+    last = block * plane.size - 1
     spots = [last // width - k * plane.size - lane for k in range(block // width)]
     mine = lane * width // block * stride + lane * width % block
     for k, loaded in enumerate([line[min(spot, len(line) - 1)] for spot in spots]):
@@ -73,6 +72,5 @@ def suits(plan: Plan, x: Array, k: int) -> bool:
 def launch(plan: Plan, source: Rows, result: Rows, order: Order) -> None:
     lanes = plan.target.plane_size
     shape = cb.grid(layouts.ceil_div(layouts.count_rows(source.bits), _UNITS // lanes), _UNITS)
-    plan.launch(
-        _take_in_turn, shape, source, result, order, layouts.power_of_two(layouts.ceil_div(source.shape[-1], lanes))
-    )
+    block = layouts.power_of_two(layouts.ceil_div(source.shape[-1], lanes))
+    plan.launch(_take_in_turn, shape, source, result, order, block)

@@ -17,7 +17,7 @@ from ...lang.indexing import unflatten
 from ...lang.memory import WIDEST_ACCESS
 from ..host import layouts
 from ..host.plan import Plan
-from ..parts.reduce import cube_reduce
+from ..parts.reduce import cube_reduce, wider
 from ..parts.sort import Order
 from .rows import DIGIT_BITS, RADIX, Rows
 from .top_many import find_digit
@@ -110,7 +110,7 @@ def _descend(
         if unit.pos == 0:
             filled[0] = 0
         if level == levels:
-            low, high = cube_reduce((min(keys), min(keys)), lambda a, b: (min(a[0], b[0]), max(a[1], b[1])))
+            low, high = cube_reduce((min(keys), min(keys)), wider)
         high, ties = _limit(keys, low, high, cb.u32(k), counts)
         latest = last
         if ties:
