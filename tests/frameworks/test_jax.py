@@ -417,3 +417,31 @@ print(jax.jit(function)(__import__("numpy").ones(2, "f")), any(hits))
     results = [python(program + cached, JAX_PLATFORMS=platform, **options) for program in programs]
     shown = [each.stdout.strip() or each.stderr for each in results]
     assert shown == ["[1. 2.] False", "[1. 2.] True", "[-1. -2.] False"]
+
+
+def test_a_repeated_call_outside_jit_notices_every_change(platform, monkeypatch):
+    bias = [0]
+
+    @cb.kernel
+    def affine(x, factor, power: Const[int], out):
+        out[cb.index()] = factor * x[cb.index()] ** power + bias[0]
+
+    launch, x = cb.jax_op(affine)[cb.over(2)], jnp.array([1.0, 3.0])
+    kind, halves = jax.typeof(x), jax.ShapeDtypeStruct((2,), jnp.float16)
+    launch(x, 1.0, 1, kind)
+    with monkeypatch.context() as patch:
+        patch.setattr(affine, "bind", None)
+        assert_array_equal(launch(x + 1, 0.5, 1, kind), [1, 2])
+    for args, expected in [
+        ((x, 1.0, 2, kind), [1, 9]),
+        ((x, 2, 1, kind), [2, 6]),
+        ((x, jnp.float32(3), 1, kind), [3, 9]),
+        ((x.astype(jnp.int32), 1.0, 1, kind), [1, 3]),
+        ((np.array([5, 6], "f4"), 1.0, 1, kind), [5, 6]),
+        ((x, 1.0, 1, halves), [1, 3]),
+        ((x, 1.0, 1, jnp.full(3, 7.0)), [1, 3, 7]),
+    ] * 2:
+        assert_array_equal(result := launch(*args), expected)
+        assert result.dtype == args[-1].dtype
+    bias[0] = 10
+    assert_array_equal(launch(x, 1.0, 1, kind), [11, 13])

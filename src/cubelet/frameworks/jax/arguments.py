@@ -20,7 +20,7 @@ from ...lang.vectors import VectorType
 from ...runtime.array import dtype_of
 from .launches import Stored, stand_in
 
-_SHAPES = jax.ShapeDtypeStruct, jax.core.ShapedArray
+SHAPES = jax.ShapeDtypeStruct, jax.core.ShapedArray
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,6 +78,10 @@ def constant(path: str, thing: Any) -> Any:
     return thing
 
 
+def number_operand(number: Any) -> Any:
+    return np.array([number]).view(np.uint8)  # or JAX would round it to 32 bits
+
+
 class Operands:
     """Collects a call's arrays, and leaves a `Slot` for each."""
 
@@ -88,7 +92,7 @@ class Operands:
     def take(self, path: str, thing: Any, *, scalars: bool = False, numbers: bool = False) -> Any:
         """With `scalars`, an array with no axes is a number. With `numbers`, the host's go into buffers too."""
         kind, index = type(thing), len(self.arrays)
-        if isinstance(thing, _SHAPES):
+        if isinstance(thing, SHAPES):
             dtype = jax.dtypes.canonicalize_dtype(thing.dtype, allow_extended_dtype=True)
             slot = _slot(path, len(self.paths) - index, thing.shape, dtype, True)
         elif isinstance(thing, jax.Array | np.ndarray):
@@ -99,9 +103,8 @@ class Operands:
         elif numbers and (
             kind is float or (kind is int and i64.min <= thing <= i64.max) or isinstance(thing, np.number)
         ):
-            value = np.array([thing])
-            slot = _slot(path, index, (), value.dtype, False, True, kind in (int, float))
-            self.arrays.append(value.view(np.uint8))  # or JAX would round it to 32 bits
+            slot = _slot(path, index, (), np.result_type(thing), False, True, kind in (int, float))
+            self.arrays.append(number_operand(thing))
         elif hasattr(kind, "__dlpack__") and not isinstance(thing, np.generic):
             raise TypeError(f"argument `{path}` is not JAX's or NumPy's: convert it with `jax.numpy.from_dlpack`")
         else:

@@ -15,13 +15,14 @@ from ...jit.shapes import Grid, Over
 from .arguments import leaves
 from .calls import Call, Callee
 from .gradients import Backward
+from .repeats import Repeats
 
 
 class JaxOp:
     """What `cb.jax_op` gives. `op[launch](*args)` returns the arrays that the kernel writes."""
 
     def __init__(self, kernel: Kernel, backward: Kernel | None = None) -> None:
-        self.kernel, self._forward = kernel, Callee(kernel)
+        self.kernel, self._forward, self._repeats = kernel, Callee(kernel), Repeats()
         self._backward = None if backward is None else Backward(backward, self._forward)
         self._needs_numbers = self._forward.is_loaded  # on the host, as for the size of shared memory
 
@@ -41,10 +42,13 @@ class JaxOp:
         return functools.partial(self._run, shape)
 
     def _run(self, shape: Over | Grid, /, *args: Any, **kwargs: Any) -> Any:
-        arguments = self.kernel.bind(args, kwargs).arguments
-        is_traced = any(isinstance(each, jax.core.Tracer) for each in leaves(arguments))
-        call, arrays = (self._forward.take_apart if is_traced else self._take_apart_eagerly)(shape, arguments)
-        results = self._backward.attached(call, arrays) if is_traced and self._backward else call.site(*arrays)
+        if kwargs or (results := self._repeats.run(shape, args)) is None:
+            arguments = self.kernel.bind(args, kwargs).arguments
+            is_traced = any(isinstance(each, jax.core.Tracer) for each in leaves(arguments))
+            call, arrays = (self._forward.take_apart if is_traced else self._take_apart_eagerly)(shape, arguments)
+            results = self._backward.attached(call, arrays) if is_traced and self._backward else call.site(*arrays)
+            if not (is_traced or kwargs):
+                self._repeats.remember(call, args)
         return results[0] if len(results) == 1 else tuple(results)
 
     def _take_apart_eagerly(self, shape: Over | Grid, arguments: dict[str, Any]) -> tuple[Call, list[Any]]:
