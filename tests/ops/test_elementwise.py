@@ -178,6 +178,34 @@ def test_mistakes(kind, pattern, mistake):
         mistake()
 
 
+@pytest.mark.parametrize("kind", [int, float, np.int32, np.float32, np.float64])
+def test_a_new_number_needs_no_new_plan(device, kind, monkeypatch):
+    x = cb.asarray([1, 2], cb.f32, device)
+    if kind is np.float64 and "f64" not in cb.get_target(device).features:
+        pytest.skip("this device has no f64")
+    for function in operator.add, operator.mul:
+        ops.map(function, x, kind(1))
+    monkeypatch.setattr(Plan, "finish", None)
+    for k in 2, 3:
+        assert ops.map(operator.add, x, kind(k)).numpy().tolist() == [1 + k, 2 + k]
+        assert ops.map(operator.mul, x, kind(k)).numpy().tolist() == [k, 2 * k]
+
+
+def test_a_new_number_keeps_the_checks_and_the_range_that_it_needs():
+    x, table = np.array([7, -7]), np.arange(4)
+    table.flags.writeable = False
+
+    def divide(value, by):
+        return value // by + table[abs(by) % 5]
+
+    for by in 2, 3, -2, 1 << 40, 2:
+        assert_array_equal(ops.map(divide, x, by), x // by + table[abs(by) % 5])
+    for by, error in (0, ZeroDivisionError), (4, IndexError), (1 << 64, OverflowError):
+        ops.map(divide, x, 2)
+        with pytest.raises(error):
+            ops.map(divide, x, by)
+
+
 def test_the_librarys_kernels_read_nothing_that_a_call_would_have_to_check(call, monkeypatch):
     conditions = []
     monkeypatch.setattr(Plan, "rely_on", lambda _, condition: conditions.append(condition))

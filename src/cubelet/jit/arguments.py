@@ -72,8 +72,8 @@ def _refusal(thing: Any) -> TypeError:
     )
 
 
-class Late(np.uint64):
-    """A number that a prepared launch takes anew at each start, as it does an address. No index may depend on it."""
+class Late:
+    """Marks a number that a prepared launch takes anew at each start, as it does an address."""
 
     place: int  # for whoever starts the launch
 
@@ -134,13 +134,13 @@ class Arguments:
     def _number(self, thing: Any, python: str, variable: str, path: str) -> Input:
         signature, value = self.signature, f"{variable}_value"
         signature.require(f"type({python}) is {signature.name(type(thing))}")
+        self.late |= {value: python} if isinstance(thing, Late) else {}
         if isinstance(thing, np.generic):
             sized = dtype_of(thing.dtype)
             as_bits = sized.is_narrow
             signature.let(
                 value, f"{signature.name(sized.to_bits)}({python})" if as_bits else f"{python}.item()", thing.item()
             )
-            self.late |= {value: python} if isinstance(thing, Late) else {}
             param = Param(sized, path, value)
             return lambda ctx: number(ctx, param)
         signature.let(value, python, thing)

@@ -32,6 +32,7 @@ class Prepared(NamedTuple):
     start: Callable[..., None]  # takes the stream, and then the addresses
     arrays: tuple[Any, ...]  # and then each `Late`
     is_current: Callable[[], bool] | None  # whether what the compiler read is unchanged
+    accepts: Callable[..., bool] | None  # whether the guards hold for these values of the `Late` numbers
 
 
 class Reporter:
@@ -101,11 +102,13 @@ def write_launcher(
     if prepares:
         objects |= {"Prepared": Prepared, "is_current": reads.test()}
         given = uses.listed([*(each.variable for each in arguments.arrays), *arguments.late.values()])
+        late = [f"({guard})" for guard in guards if arguments.late.keys() & re.findall(r"\w+", guard)]
+        accepts = f"lambda {', '.join(arguments.late)}: {' and '.join(late)}" if late else "None"
         start = [
             f"example = {example}",
             f"def start(stream, {', '.join([*addresses, *arguments.late])}):",
             *(f" {line}" for line in unless_watched(start, "*example")),
-            f"return Prepared(start, {given}, is_current)",
+            f"return Prepared(start, {given}, is_current, {accepts})",
         ]
     else:
         if not prints and call.is_repeatable:

@@ -22,7 +22,15 @@ _PLAIN = {type(None), bool, int, str, float}
 
 
 class Word(int):
-    """An unsigned 64-bit number that costs no new plan. A planner can only hand its stand-in to `plan.launch`."""
+    """An unsigned 64-bit number, which is quicker to make than NumPy's."""
+
+
+# By a number's type, that of its stand-in if it is among a planner's `*args`. There a new value costs no new plan,
+# and the planner can only hand it to `plan.launch`.
+VARYING: dict[type, type] = {
+    kind: type("Late", (np.uint64 if kind is Word else kind, Late), {})
+    for kind in (int, float, np.int32, np.int64, np.float32, np.float64, Word)
+}
 
 
 def with_known_arrays(thing: Any) -> Any:
@@ -70,13 +78,16 @@ class Given(NamedTuple):
 
 
 class Call:
-    def __init__(self, names: Iterator[str], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def __init__(
+        self, names: Iterator[str], args: tuple[Any, ...], kwargs: dict[str, Any], fixed: int | None = None
+    ) -> None:
+        """The arguments after the first so many, which are `fixed`, are the planner's `*args`."""
         self.signature = signature = Signature(Assumptions())
         self.arrays: list[Given] = []
-        self.words: list[str] = []  # the runner's variable for each
+        self.numbers: list[str] = []  # the runner's Python for each that varies
         self._count = 0
         signature.require(f"len(kwargs) == {len(kwargs)}")
-        self.args = self._add_all(args, "args", names)
+        self.args = self._add_all(args, "args", names, fixed)
         self.kwargs = {}
         for name, thing in kwargs.items():
             signature.let(variable := self._variable(), f"kwargs[{signature.name(name)}]")
@@ -86,24 +97,33 @@ class Call:
         self._count += 1
         return f"a{self._count}"
 
-    def _add_all(self, things: tuple[Any, ...], python: str, names: Iterable[str]) -> list[Any]:
+    def _add_all(
+        self, things: tuple[Any, ...], python: str, names: Iterable[str], fixed: int | None = None
+    ) -> list[Any]:
         self.signature.unpack(variables := [self._variable() for _ in things], python)
-        return [self._add(*each) for each in zip(things, variables, names, strict=False)]
+        return [
+            self._number(thing, variable)
+            if fixed is not None and k >= fixed and type(thing) in VARYING
+            else self._add(thing, variable, name)
+            for k, (thing, variable, name) in enumerate(zip(things, variables, names, strict=False))
+        ]
 
     def _add(self, thing: Any, variable: str, name: str) -> Any:
         """Returns what the planner gets."""
         signature, kind = self.signature, type(thing)
         if kind in KINDS:
             return self._array(thing, variable, name)
-        if not (kind is Word or isinstance(thing, tuple)):
+        if not isinstance(thing, tuple):
             signature.require(f"{variable} is {signature.name(thing)} or same({variable}, {signature.name(thing)})")
             return thing
         signature.require(f"type({variable}) is {signature.name(kind)}")
-        if kind is not Word:
-            return retupled(thing, self._add_all(thing, variable, (f"{name}[{k}]" for k in range(len(thing)))))
-        late = Late(thing)
-        late.place = len(self.words)
-        self.words.append(variable)
+        return retupled(thing, self._add_all(thing, variable, (f"{name}[{k}]" for k in range(len(thing)))))
+
+    def _number(self, thing: Any, variable: str) -> Any:
+        self.signature.require(f"type({variable}) is {self.signature.name(type(thing))}")
+        late = VARYING[type(thing)](thing)
+        late.place = len(self.numbers)
+        self.numbers.append(variable + ".item()" * isinstance(thing, np.generic))
         return late
 
     def _array(self, thing: Any, variable: str, name: str) -> Array:
@@ -111,7 +131,7 @@ class Call:
         try:
             reader = arrays.read(thing, variable, signature)
         except (TypeError, ValueError) as error:
-            raise type(error)(f"argument `{name}`: {error}") from None
+            raise named_error(name, error) from None
         assert reader
         real, strides = reader.array, tuple(n // reader.stride_unit for n in reader.array.strides)
         signature.let(f"p{k}", reader.pointer.format(variable))

@@ -18,7 +18,7 @@ from ...jit import inspection
 from ...jit.hooks import Pretender, Suspended, forgetters, interceptor, interceptors
 from ...runtime import cache
 from ...runtime.array import Array
-from .calls import Call, name_the_refused, rough_key, with_known_arrays
+from .calls import VARYING, Call, name_the_refused, rough_key, with_known_arrays
 from .calls import Word as Word
 from .choices import Choices
 from .libraries import KINDS
@@ -35,6 +35,12 @@ _SEQUENCES = {list, range}
 @functools.cache
 def _signature(planner: Planner) -> inspect.Signature:
     return inspect.Signature(list(inspect.signature(planner).parameters.values())[1:])
+
+
+@functools.cache
+def _fixed(planner: Planner) -> int:
+    """How many arguments come before its `*args`, if it has any."""
+    return sum(each.kind < each.VAR_POSITIONAL for each in _signature(planner).parameters.values())
 
 
 def names_of(planner: Planner) -> Iterator[str]:
@@ -58,7 +64,7 @@ def plan_call(
         _signature(planner).bind(*args, **kwargs)
     except TypeError as error:
         raise TypeError(f"{planner.__name__}(): {error}") from None
-    call = Call(names_of(planner), args, kwargs)
+    call = Call(names_of(planner), args, kwargs, _fixed(planner))
     if not call.arrays:
         named = (*zip(names_of(planner), args, strict=False), *kwargs.items())
         given = ", ".join(f"{name}={reprlib.repr(thing)}" for name, thing in named if not callable(thing))
@@ -115,7 +121,8 @@ def operation(planner: Callable[Concatenate[Plan, P], Array | tuple[Array, ...]]
         except (TypeError, ValueError, BufferError):
             name_the_refused([*zip(names_of(planner), given, strict=False), *named.items()])
             raise
-        key = rough_key((*args, *kwargs.values()))
+        fixed = _fixed(planner)
+        key = rough_key((*args[:fixed], *kwargs.values(), *[x for x in args[fixed:] if type(x) not in VARYING]))
         for runner in known.get(key, ()):
             if (results := runner(args, kwargs)) is not None:
                 break

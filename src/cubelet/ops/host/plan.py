@@ -75,7 +75,7 @@ class Plan:
 
     def _address(self, x: Array | Late) -> str:
         if isinstance(x, Late):
-            return self._call.words[x.place]
+            return self._call.numbers[x.place]
         k, skip = self._locate(x)
         return f"p{k} + {self._name(skip)}" if skip else f"p{k}"
 
@@ -196,8 +196,12 @@ class Plan:
             self._lines.append(_Launch(self._indent, functools.partial(kernel.prepare_soon, shape, *args)))
 
     def _start(self, indent: str, prepared: Callable[[], Prepared]) -> str:
-        start, arrays, is_current = prepared()
+        start, arrays, is_current, accepts = prepared()
         self.rely_on(is_current)
+        if accepts:
+            self._require(
+                f"{self._name(accepts)}({', '.join(self._address(x) for x in arrays if isinstance(x, Late))})"
+            )
         self._used |= {self._locate(x)[0] for x in arrays if isinstance(x, Array)}
         return f"{indent}{self._name(start)}(stream, {', '.join(map(self._address, arrays))})"
 
