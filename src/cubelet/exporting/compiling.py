@@ -15,6 +15,7 @@ from ..jit.arguments import is_const
 from ..jit.kernel import Kernel
 from ..jit.shapes import Grid, Over
 from ..runtime.devices import get_target
+from ..runtime.files import write_whole
 from . import files, natives, records
 from .calls import with_default
 from .chips import chip_of
@@ -55,7 +56,7 @@ def export(
         variants = tuple(record._replace(code=variant.binary) for record, variant in compiled)
         made.append(records.Kernel(name, _parameters(each[0].kernel), variants))
     contents = records.Contents(__version__, tuple(chips), tuple(made), tuple(natives.build(list(chips))))
-    files.write_whole(path, files.encode(contents))
+    write_whole(path, files.encode(contents))
 
 
 def _example(call: Call) -> Example:

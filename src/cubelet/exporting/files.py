@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import hashlib
 import json
-import os
-import secrets
 import struct
 import types
 import typing
@@ -22,22 +19,6 @@ TYPES = {type.name: type for type in DTYPES}
 _MAGIC = b"\x89cubelet"
 _HEADER = struct.Struct("<8sQQQ")  # the magic, the version, and the bytes in the whole file and in its JSON
 _CHECKSUM = 32
-
-
-def write_whole(path: str, data: bytes) -> None:
-    """A reader finds the old file or the new one, even after a crash."""
-    partial = os.path.join(os.path.dirname(path), f".{secrets.token_hex(8)}.partial")
-    try:
-        with open(partial, "xb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(partial, path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, path) from None
-    finally:
-        with contextlib.suppress(OSError):
-            os.remove(partial)
 
 
 def encode(contents: Contents) -> bytes:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -59,6 +59,13 @@ def _times(count: str, factor: str) -> str:
     return count if factor == "1" else f"{count} * {factor}"
 
 
+def float_type(types: Sequence[DType], target: Target) -> DType:
+    """What `float` is in a kernel on arrays of these types."""
+    if floats := [type for type in types if type.is_float]:
+        return f64 if f64 in floats else f32
+    return f64 if "f64" in target.features and any(type.bits >= 32 for type in types) else f32
+
+
 def named_error(name: str, error: Exception) -> Exception:
     """Why an argument was refused, with its name."""
     return (TypeError if isinstance(error, TypeError) else ValueError)(f"argument `{name}`: {error}")
@@ -100,12 +107,6 @@ class Arguments:
 
     def uses(self) -> list[tuple[Reader, str, bool]]:
         return [(each.reader, each.variable, each.is_written) for each in self.arrays]
-
-    def float_type(self, target: Target) -> DType:
-        types = [each.reader.array.dtype for each in self.arrays]
-        if floats := [type for type in types if type.is_float]:
-            return f64 if any(type is f64 for type in floats) else f32
-        return f64 if "f64" in target.features and any(type.bits >= 32 for type in types) else f32
 
     def add(self, thing: Any, python: str, path: str, const: bool = False, depth: int = 0) -> Input:
         """`python` is how the launcher gets at the argument, and `path` is how the user would."""

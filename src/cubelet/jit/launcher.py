@@ -11,12 +11,12 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..frontend.reads import Reads
-from ..ir.program import compiled
 from ..ir.source import Message
 from ..runtime import faults
 from ..runtime.device import Call, Device, Start
 from . import uses
 from .arguments import Arguments
+from .signature import defined, tried
 
 if TYPE_CHECKING:
     from .memo import Memo
@@ -81,8 +81,6 @@ def write_launcher(
     objects = signature.objects | reads.objects | call.objects | frame.objects
     objects |= {
         "multiprocessors": device.multiprocessors,
-        "pending": faults.pending,
-        "raise_pending": faults.raise_pending,
         "report": Reporter(function.__name__, parameters, arguments, device, call, prints, variant),
     }
     declared, passed = _parameter_lists(parameters, objects)
@@ -132,20 +130,10 @@ def write_launcher(
     tests = [f"if not ({guard}): break" for guard in (*guards, *reads.guards)]
     used = set(re.findall(r"\w+", " ".join([*tests, *start])))
     extras = [f"{name} = {python}" for name, python in signature.extras.items() if name in used]
-    lines = [
-        f"def launch(launch, {declared}):",
-        " while True:",
-        "  try:",
-        "   shape = launch.shape",
-        *(f"   {line}" for line in (*signature.lines, *extras, *tests)),
-        "  except Exception: break",
-        "  for flag, _ in pending:",
-        "   if flag: raise_pending()",
-        *(f"  {line}" for line in start),
-        "  return None",
-        f" return launch.miss({passed})",
-    ]
-    return _defined("launch", lines, objects, function, parameters)
+    steps = ["shape = launch.shape", *signature.lines, *extras, *tests]
+    body = tried(steps, [*uses.RAISING, *start, "return None"])
+    lines = [f"def launch(launch, {declared}):", *body, f" return launch.miss({passed})"]
+    return _with_users_names(defined(lines, objects), function, parameters)
 
 
 def _write_front(
@@ -153,18 +141,10 @@ def _write_front(
 ) -> FunctionType:
     """Binds a call's keywords and takes its containers apart, for a memo."""
     declared, passed = _parameter_lists(parameters, objects)
-    lines = [
-        f"def front(otherwise, {declared}):",
-        " while True:",
-        "  try:",
-        *(f"   {line}" for line in arguments.unpacking),
-        f"   leaves = {uses.listed(arguments.leaves.values())}",
-        "  except Exception: break",
-        "  if native(*leaves) is None: return None",
-        "  break",
-        f" return otherwise({passed})",
-    ]
-    return _defined("front", lines, objects, function, parameters)
+    steps = [*arguments.unpacking, f"leaves = {uses.listed(arguments.leaves.values())}"]
+    body = tried(steps, ["if native(*leaves) is None: return None", "break"])
+    lines = [f"def front(otherwise, {declared}):", *body, f" return otherwise({passed})"]
+    return _with_users_names(defined(lines, objects), function, parameters)
 
 
 def _parameter_lists(parameters: Sequence[inspect.Parameter], objects: dict[str, Any]) -> tuple[str, str]:
@@ -181,16 +161,10 @@ def _parameter_lists(parameters: Sequence[inspect.Parameter], objects: dict[str,
     return ", ".join(declared), ", ".join(passed)
 
 
-def _defined(
-    name: str,
-    lines: list[str],
-    objects: dict[str, Any],
-    function: FunctionType,
-    parameters: Sequence[inspect.Parameter],
+def _with_users_names(
+    launcher: FunctionType, function: FunctionType, parameters: Sequence[inspect.Parameter]
 ) -> FunctionType:
-    """The function that the lines define. It gets the user's names, so that Python binds keywords and defaults."""
-    exec(compiled("\n".join(lines), "exec"), objects)
-    launcher: FunctionType = objects.pop(name)
+    """Renames the parameters, so that Python itself binds keywords and defaults."""
     names = {f"p{k}": parameter.name for k, parameter in enumerate(parameters)}
     variables = tuple(names.get(each, f".{each}") for each in launcher.__code__.co_varnames)
     launcher.__code__ = launcher.__code__.replace(co_varnames=variables)

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..ir.program import compiled
 from ..runtime import dlpack
 from ..runtime.array import Array
 from ..runtime.device import Call, Device
@@ -21,6 +20,7 @@ from ..runtime.repeat import Kind, Step, hits, is_laid_out_as_cupys, never, repe
 from . import uses
 from .arguments import Arguments
 from .arrays import may_be_negated
+from .signature import defined
 
 _ALIGNMENT_BITS, _ALL_BITS = 15, -1
 _FINGERPRINT = sys.intern("fingerprint")
@@ -141,9 +141,7 @@ class Memoiser:
             *["if len(streams) > 1: return False"] * frame.may_join,
             *(f"words[{k}] = {python}" for k, python in fields if python in self.call.moving),
         ]
-        scope: dict[str, Any] = self.objects | {"words": words, "kept": kept}
         head = f"def ready({', '.join(names.values())}):"
-        exec(compiled("\n ".join([head, *lines]), "exec"), scope)
-        ready: FunctionType = scope.pop("ready")
+        ready = defined([head, *(f" {line}" for line in lines)], self.objects | {"words": words, "kept": kept})
         ready.__defaults__ = tuple(self.defaults)
         return ready

@@ -2,11 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from types import FunctionType
 from typing import Any
 
 from ..frontend.reads import same
-from ..ir.program import Assumptions
+from ..ir.program import Assumptions, compiled
+
+
+def defined(lines: Iterable[str], scope: dict[str, Any]) -> FunctionType:
+    """The function that these lines define, with `scope` as its globals."""
+    exec(compiled("\n".join(lines), "exec"), scope, made := dict[str, FunctionType]())
+    return made.popitem()[1]
+
+
+def tried(steps: Iterable[str], then: Iterable[str]) -> list[str]:
+    """The start of a function's body. If a step breaks or raises, the function goes on after it."""
+    attempt = "try:", *(f" {line}" for line in steps), "except Exception: break"
+    return [" while True:", *(f"  {line}" for line in (*attempt, *then))]
 
 
 class Signature:

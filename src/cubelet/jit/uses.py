@@ -7,13 +7,14 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from ..runtime import ordering, watching
+from ..runtime import faults, ordering, watching
 from ..runtime.array import Array
 from ..runtime.device import Device
 from ..runtime.foreign import Borrowed
 from .arrays import Reader
 
 Use = tuple[Reader, str, bool]  # an array, its variable, and whether it is written
+RAISING = "for flag, _ in pending:", " if flag: raise_pending()"  # an earlier launch's fault, with a frame's objects
 
 
 class Frame(NamedTuple):
@@ -38,6 +39,7 @@ def frame(device: Device, uses: Sequence[Use], writer: str, allocates: bool = Fa
     """`writer` names the launch in an error. It `allocates` if its results are new arrays of cubelet's."""
     opening, may_join, objects = _streams(device, uses, allocates)
     objects |= {"watchers": watching.watchers, "watcher": watching.watcher, "hold": watching.hold, "writer": writer}
+    objects |= {"pending": faults.pending, "raise_pending": faults.raise_pending}
     written = [(reader, x) for reader, x, is_written in uses if is_written]
     opening += [f"{x}.note_write(writer)" for reader, x in written if reader.kind is Borrowed]
     if tensors := {x: reader.array.dtype for reader, x in written if reader.is_tensor}:

@@ -26,7 +26,7 @@ from ..runtime import devices, forks
 from ..runtime.device import Call, Device
 from ..targets import Target
 from . import hooks, inspection
-from .arguments import Arguments, Input, is_const
+from .arguments import Arguments, Input, float_type, is_const
 from .launcher import write_launcher
 from .shapes import Grid, Over
 from .signature import Signature
@@ -118,7 +118,8 @@ class Variant:
             self._note_writes()
             self._examine()
         else:
-            self._compile(inputs, options.float or arguments.float_type(self.target))
+            types = [each.reader.array.dtype for each in arguments.arrays]
+            self._compile(inputs, options.float or float_type(types, self.target))
 
     def _new_arguments(self, for_gpu: bool) -> Arguments:
         """A subclass's chance to choose what is assumed of a call."""

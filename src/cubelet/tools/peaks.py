@@ -59,7 +59,7 @@ def _least_seconds(device: Device, start: Start) -> float:
 def bandwidth(device: Device) -> Peak:
     if isinstance(device, Cuda):
         attributes = CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH
-        kilohertz, bits = (device.api.get("cuDeviceGetAttribute", each, device.handle) for each in attributes)
+        kilohertz, bits = map(device.attribute, attributes)
         if kilohertz and bits:
             return Peak(2e3 * kilohertz * bits / 8, "rated")
     x, everything = _large(device), cb.over(LARGE // 4)

@@ -52,7 +52,7 @@ def _on_nvidia(variant: Variant, device: Device | None, given: int) -> Resources
         with device.current():
             name = "cuOccupancyMaxActiveBlocksPerMultiprocessor"
             cubes = device.api.get(name, function, units, ctypes.c_size_t(given))
-        most = device.api.get("cuDeviceGetAttribute", CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, device.handle)
+        most = device.attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)
         occupancy = cubes * -(-units // 32) * 32 / most
     return Resources(_number(r"Used (\d+) registers", report), spills, shared, occupancy)
 

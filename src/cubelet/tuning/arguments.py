@@ -16,7 +16,7 @@ from ..ir.program import Assumptions
 from ..ir.types import as_dtype
 from ..jit import arrays
 from ..jit.arguments import MAX_NESTING, retupled
-from ..jit.signature import Signature
+from ..jit.signature import Signature, defined, tried
 from ..runtime.array import Array
 from .code import Fingerprint, label
 
@@ -178,15 +178,6 @@ class Description:
         pointers, signature = list(self._pointers), self._signature
         pairs = [f"{a} == {b}" for a, b in itertools.combinations(pointers, 2)]
         aliases = pairs if len(pointers) <= 5 else [f"len({{{', '.join(pointers)}}})"]
-        lines = [
-            f"def key({', '.join(f'p{k}' for k in range(self._count))}):",
-            " while True:",
-            "  try:",
-            *(f"   {line}" for line in signature.lines),
-            f"   return (0, {', '.join([*self._key, *aliases])})",
-            "  except Exception: break",
-        ]
-        scope = dict(signature.objects)
-        exec("\n".join(lines), scope)
-        key: Callable[..., Hashable] = scope.pop("key")
-        return key
+        head = f"def key({', '.join(f'p{k}' for k in range(self._count))}):"
+        steps = [*signature.lines, f"return (0, {', '.join([*self._key, *aliases])})"]
+        return defined([head, *tried(steps, ())], dict(signature.objects))

@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import threading
 from typing import Any, NamedTuple
 
 from ..jit import hooks
 from ..runtime import cache
+from ..runtime.files import write_whole
 
 FORMAT, VERSION = "cubelet tuning", 1
 _MOST_CHECKS = 1024  # in one result; the oldest go first
@@ -99,16 +99,8 @@ def save(path: str | os.PathLike[str], *functions: Any) -> int:
         raise TypeError("`save` takes a path, and then tuned functions or functions of `cb.ops`")
     names = {function.__qualname__ for function in functions}
     entries = [_encoded(*item) for item in sorted((results | _known).items()) if not names or item[0].function in names]
-    partial = f"{os.fspath(path)}.{os.getpid()}.{threading.get_ident()}"
-    try:
-        with open(partial, "x", encoding="ascii", newline="\n") as file:
-            print(json.dumps({"format": FORMAT, "version": VERSION, "results": entries}, indent=1), file=file)
-        os.replace(partial, path)
-    except OSError as error:
-        raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
-    finally:
-        with contextlib.suppress(OSError):
-            os.remove(partial)
+    text = json.dumps({"format": FORMAT, "version": VERSION, "results": entries}, indent=1)
+    write_whole(os.fspath(path), f"{text}\n".encode())
     return len(entries)
 
 

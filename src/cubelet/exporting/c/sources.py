@@ -11,9 +11,9 @@ from ...lower.faults import LOG_WORDS
 from ...runtime.cpu import llvm
 from ...runtime.cuda import tensor_maps
 from ...runtime.devices import get_target
+from ...runtime.files import write_whole
 from ...targets import Target, cpu
 from ..chips import chip_of
-from ..files import write_whole
 from ..generality import Serves
 from ..records import LOG, Field, Message, Variant
 from ..variants import Exported

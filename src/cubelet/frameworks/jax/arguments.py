@@ -17,8 +17,9 @@ from ...frontend.reads import fields, is_record
 from ...ir.types import DType, i64
 from ...jit.arguments import MAX_NESTING, is_const
 from ...lang.vectors import VectorType
+from ...ops.host.calls import stand_in
 from ...runtime.array import dtype_of
-from .launches import Stored, stand_in
+from .launches import Stored
 
 SHAPES = jax.ShapeDtypeStruct, jax.core.ShapedArray
 

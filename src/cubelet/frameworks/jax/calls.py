@@ -11,9 +11,10 @@ from ...jit.arguments import is_const
 from ...jit.kernel import Kernel
 from ...jit.shapes import Grid, Over
 from ...lang.memory import Tensor
+from ...ops.host.calls import locate
 from .arguments import Operands, Slot, buffer_of, constant, on_device, replaced
 from .batches import Batched, Level
-from .launches import Launch, Work, locate
+from .launches import Launch, Work
 from .primitive import Site, Sites
 
 

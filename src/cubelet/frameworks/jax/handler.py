@@ -12,11 +12,12 @@ import struct
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from ...ops.host.calls import locate
 from ...runtime import faults
 from ...runtime.cuda.driver import CUDA
 from ...runtime.device import address
 from . import ffi
-from .launches import Launch, Work, locate
+from .launches import Launch, Work
 from .writer import Word, Writer
 
 _ALIGNMENT = 16  # which XLA promises, and the kernels rely on

@@ -19,22 +19,11 @@ from ...jit.kernel import Kernel
 from ...jit.shapes import Grid, Over
 from ...jit.signature import Signature
 from ...jit.variant import Variant
-from ...ops.host.calls import SPAN
+from ...ops.host.calls import locate, stand_in
 from ...runtime import faults
 from ...runtime.array import Array
 from ...runtime.device import Call
 from .batches import Batched
-
-
-def stand_in(buffer: int, device: str, dtype: DType, shape: Sequence[int]) -> Array:
-    """For one of a call's buffers, at an address that a `Plan` would give it."""
-    return Array(device, dtype, shape, None, (buffer + 1) * SPAN, None)
-
-
-def locate(pointer: int) -> tuple[int, int]:
-    """Which buffer a stand-in is in, and how far from its start."""
-    buffer = (pointer + SPAN // 2) // SPAN - 1
-    return buffer, pointer - (buffer + 1) * SPAN
 
 
 class Stored:

@@ -11,13 +11,13 @@ import jax
 from ...ir.types import DType, u8
 from ...jit.kernel import Kernel
 from ...jit.shapes import Grid, Over
-from ...ops.host.calls import Call
+from ...ops.host.calls import Call, stand_in
 from ...ops.host.choices import Choices
 from ...ops.host.operation import Planner, names_of
 from ...ops.host.plan import Plan
 from ...runtime.array import Array
 from .arguments import Operands, on_device
-from .launches import Launch, Work, stand_in
+from .launches import Launch, Work
 from .primitive import Site, Sites
 
 Replace = Callable[[str, Any], Any]

@@ -13,11 +13,12 @@ import jax.extend
 from jax.interpreters import ad, batching, mlir
 
 from ...frontend.reads import same
+from ...ops.host.calls import locate
 from ...runtime import cache, faults
 from ...runtime.array import Array
 from ...runtime.devices import get_device
 from .handler import make_handler
-from .launches import Work, locate
+from .launches import Work
 
 _FAMILIES = {"cpu": "cpu", "cuda": "cuda", "rocm": "hip"}  # by JAX's name for the platform
 _MOST_KEYS, _MOST_ALIKE = 512, 16  # of the sites that are remembered, and of those with one key

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import torch
 from torch.autograd import forward_ad
 
-from ...ir.program import compiled
 from ...jit.kernel import Kernel
 from ...jit.shapes import Grid, Over
+from ...jit.signature import defined
 from ...jit.variant import Variant
 from . import library, schemas
 from .effects import Effects
@@ -113,15 +113,12 @@ class Operator:
         given = [f"{name}=" * (each.kind is each.KEYWORD_ONLY) + f"_{name}" for name, each in self._parameters.items()]
         taken = [f"_{name}=_{name}" if name in self.presets else f"_{name}=None" for name in self.types]
         lines = [
-            f"def run({', '.join(taken)}):",
             *(f"_{name} = _{name} and tuple(_{name})" for name, type in self.types.items() if "[" in type),
             *(f"_{name} = make_{name}({passed(rule)})" for name, rule in self.outputs.items()),
             f"kernel[launch({passed(self.launch)})]({', '.join(given)})",
             f"return {', '.join(f'_{name}' for name in self.outputs)}",
         ]
-        exec(compiled("\n ".join(lines), "exec"), scope)
-        runner: Callable[..., Any] = scope.pop("run")
-        return runner
+        return defined([f"def run({', '.join(taken)}):", *(f" {line}" for line in lines)], scope)
 
     def _fake(self, *args: Any) -> Any:
         torch.autograd.graph.increment_version(self._written_in(values := self.values(args)))

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...ir.program import Assumptions
+from ...ir.types import DType
 from ...jit import arrays
 from ...jit.arguments import Late, named_error, retupled
 from ...jit.signature import Signature
@@ -17,7 +18,7 @@ from ...runtime.devices import get_device
 from ...runtime.foreign import wrap
 from .libraries import KINDS, is_known
 
-SPAN = 1 << 52  # of the addresses that stand for one array
+_SPAN = 1 << 52  # of the addresses that stand for one array
 _PLAIN = {type(None), bool, int, str, float}
 
 
@@ -31,6 +32,17 @@ VARYING: dict[type, type] = {
     kind: type("Late", (np.uint64 if kind is Word else kind, Late), {})
     for kind in (int, float, np.int32, np.int64, np.float32, np.float64, Word)
 }
+
+
+def stand_in(k: int, device: str, dtype: DType, shape: Sequence[int], skip: int = 0) -> Array:
+    """A dense array whose address only says that it is so many bytes into a call's array `k`."""
+    return Array(device, dtype, shape, None, (k + 1) * _SPAN + skip, None)
+
+
+def locate(pointer: int) -> tuple[int, int]:
+    """A stand-in's `k` and `skip`."""
+    k = (pointer + _SPAN // 2) // _SPAN - 1
+    return k, pointer - (k + 1) * _SPAN
 
 
 def with_known_arrays(thing: Any) -> Any:
@@ -138,7 +150,7 @@ class Call:
         alike = [f"{{0}}.shape == {signature.name(real.shape)}", f"{reader.strides} == {signature.name(strides)}"]
         alike += [f"p{k} & 15 == {real.pointer & 15}", *["not {0}.is_neg()"] * arrays.may_be_negated(thing)]
         signature.require(" and ".join(alike).format(variable))
-        place = (k + 1) * SPAN + (real.pointer & 15)
-        stand_in = Array(get_device(real.device).name, real.dtype, real.shape, real.strides, place, None)
-        self.arrays.append(Given(name, variable, thing, reader, stand_in))
-        return stand_in
+        seen = stand_in(k, get_device(real.device).name, real.dtype, real.shape, real.pointer & 15)
+        seen.strides = real.strides
+        self.arrays.append(Given(name, variable, thing, reader, seen))
+        return seen

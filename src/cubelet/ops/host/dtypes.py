@@ -9,6 +9,7 @@ import numpy as np
 
 from ...ir.builder import holds
 from ...ir.types import DType, f32, f64, i64, u64
+from ...jit.arguments import named_error
 from ...runtime.array import dtype_of
 from ...targets import Target
 
@@ -17,7 +18,7 @@ def named(name: str, dtype: Any) -> DType:
     try:
         return dtype_of(dtype)
     except TypeError as error:
-        raise TypeError(f"argument `{name}`: {error}") from None
+        raise named_error(name, error) from None
 
 
 def widest_float(target: Target) -> DType:

@@ -14,7 +14,8 @@ from ...frontend.reads import same
 from ...ir.nodes import Param, Value
 from ...ir.ops import COMMUTATIVE
 from ...ir.program import Program
-from ...ir.types import DType, f32, f64, i64
+from ...ir.types import DType, f32, i64
+from ...jit.arguments import float_type
 from ...jit.kernel import Kernel, kernel
 from . import dtypes
 from .plan import Plan
@@ -87,9 +88,7 @@ def may_fault(plan: Plan, function: Any, args: Sequence[Any], in_float: DType) -
 
 def float_for(plan: Plan, types: Sequence[DType]) -> DType:
     """What `float` is in a function of such values."""
-    if floats := [type for type in types if type.is_float]:
-        return f64 if f64 in floats else f32
-    return dtypes.widest_float(plan.target) if any(type.bits >= 32 for type in types) else f32
+    return float_type(types, plan.target)
 
 
 @functools.cache

@@ -14,19 +14,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...ir.program import compiled
 from ...ir.types import DType, u8
 from ...jit import inspection, uses
 from ...jit.arguments import Late
 from ...jit.kernel import Kernel
 from ...jit.launcher import Prepared
 from ...jit.shapes import Grid, Over
-from ...runtime import faults
+from ...jit.signature import defined, tried
 from ...runtime.array import Array
 from ...runtime.devices import get_device
 from ...runtime.foreign import is_a
 from . import dtypes, layouts, libraries, pages
-from .calls import SPAN, Call
+from .calls import Call, locate, stand_in
 from .choices import Choices
 
 Runner = Callable[[tuple[Any, ...], dict[str, Any]], Any]  # of a call's arguments. It gives None if it is not for them.
@@ -66,12 +65,12 @@ class Plan:
         self._used: set[int] = set()  # the arrays that launches take
 
     def _stand_in(self, k: int, dtype: DType, shape: Sequence[int], skip: int = 0) -> Array:
-        return Array(self.device.name, dtype, shape, None, (k + 1) * SPAN + skip, None)
+        return stand_in(k, self.device.name, dtype, shape, skip)
 
     def _locate(self, x: Array) -> tuple[int, int]:
         """Which array a stand-in is in, and how far from its address."""
-        k = (x.pointer + SPAN // 2) // SPAN - 1
-        return k, x.pointer - (self.given[k].pointer if k < len(self.given) else (k + 1) * SPAN)
+        k, skip = locate(x.pointer)
+        return k, x.pointer - self.given[k].pointer if k < len(self.given) else skip
 
     def _address(self, x: Array | Late) -> str:
         if isinstance(x, Late):
@@ -247,19 +246,6 @@ class Plan:
         allocates = bool(self._made) and isinstance(self._call.arrays[0].thing, Array)
         frame = uses.frame(self.device, given, "", allocates)
         body = [*self._refusals(), *frame.around([*body, *self._keeping(given)])]
-        lines = [
-            "def runner(args, kwargs):",
-            " while True:",
-            "  try:",
-            *(f"   {line}" for line in self._call.signature.lines),
-            "  except Exception: return None",
-            "  for flag, _ in pending:",
-            "   if flag: raise_pending()",
-            *(f"  {line}" for line in body),
-            f"  return {results}",
-        ]
-        scope: dict[str, Any] = {"pending": faults.pending, "raise_pending": faults.raise_pending}
-        scope |= self._call.signature.objects | frame.objects | {"collect": self.device.collect}
-        exec(compiled("\n".join(lines), "exec"), scope)
-        runner: Runner = scope.pop("runner")
-        return runner
+        lines = tried(self._call.signature.lines, [*uses.RAISING, *body, f"return {results}"])
+        scope = self._call.signature.objects | frame.objects | {"collect": self.device.collect}
+        return defined(["def runner(args, kwargs):", *lines], scope)

@@ -33,9 +33,9 @@ class Cuda(Gpu):
 
     @functools.cached_property
     def target(self) -> Target:
-        major = self._attribute(driver.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
-        minor = self._attribute(driver.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
-        shared = self._attribute(driver.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)
+        major = self.attribute(driver.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
+        minor = self.attribute(driver.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
+        shared = self.attribute(driver.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)
         return cuda.target(f"sm_{major}{minor}{'a' * (major >= 9)}")._replace(max_shared=shared)
 
     def enter(self) -> Callable[[], object]:

@@ -67,7 +67,7 @@ class Gpu(Device):
             raise ValueError(f"there is no device {family}:{ordinal}: this machine has {have}")
         self.name, self.ordinal, self.process = f"{family}:{ordinal}" if ordinal else family, ordinal, os.getpid()
         self.handle = self.api.get("cuDeviceGet", ordinal)
-        self.multiprocessors = self._attribute(self.multiprocessor_count)
+        self.multiprocessors = self.attribute(self.multiprocessor_count)
         self.messages = faults.Catalogue()
         self.deferred: list[tuple[Any, ...]] = []  # calls that release something, for when the device is next idle
         self.building = Building()
@@ -103,7 +103,7 @@ class Gpu(Device):
         """What those fields call."""
         return {}
 
-    def _attribute(self, which: int) -> int:
+    def attribute(self, which: int) -> int:
         return self.api.get("cuDeviceGetAttribute", which, self.handle)
 
     def current(self) -> Current:

@@ -28,7 +28,7 @@ class Hip(Gpu):
 
     @functools.cached_property
     def target(self) -> Target:
-        shared = self._attribute(driver.DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)
+        shared = self.attribute(driver.DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)
         return hip.target(driver.arch_of(self.ordinal))._replace(max_shared=shared)
 
     def enter(self) -> Callable[[], object]:
