@@ -12,6 +12,7 @@ from cubelet.lower.limits import MAX_EXPANDED
 BODIES = {
     "too many to unroll": "for k in cb.unroll(range(10**9)): v += x[k]",
     "200000 operations": "for a in cb.unroll(range(999)):\n  for b in cb.unroll(range(999)): v = v * v + x[a + b]",
+    "500000 steps": "t = [v] * 5000\n for k in cb.unroll(range(5000)): t[int(x[k])] = v + k",
     "limit of 200 deep": "f = lambda u: u if u < 2 else f(u - 1) + f(u - 2)\n v = f(v)",
     "bytes of local memory": "t = cb.local((2**40, 2**40), cb.f32)\n t[0, int(v)] = v\n v = t[0, 0]",
     "limit of 262144 characters": "s = f'{v}'\n for k in cb.unroll(range(60)): s = f'{s}{s}'\n print(s)",

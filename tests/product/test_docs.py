@@ -141,7 +141,7 @@ def test_the_manual_states_the_limits_that_the_compiler_has():
         "Depth of inlined calls": context.MAX_CALL_DEPTH,
         "Iterations of a loop": loops.MAX_UNROLL,
         "Operations in a kernel": context.MAX_OPERATIONS,
-        "Statements and expressions": context.MAX_STEPS,
+        "Steps while compiling": context.MAX_STEPS,
     }
     for row, limit in limits.items():
         assert re.search(rf"^\| {row}.* \| {limit:,} \|$", read(ROOT / "docs" / "launches.md"), re.MULTILINE), row

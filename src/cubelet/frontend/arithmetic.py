@@ -32,15 +32,20 @@ from .numbers import (
 # Python's name for each binary operator, and the IR's.
 BINARY = {"add": "add", "sub": "sub", "mul": "mul", "truediv": "div", "floordiv": "floordiv", "mod": "mod"}
 BINARY |= {"pow": "pow", "and": "and", "or": "or", "xor": "xor", "lshift": "shl", "rshift": "shr"}
-_BITWISE = ("and", "or", "xor")
+_BITWISE = frozenset({"and", "or", "xor"})
+_ON_BITS = _BITWISE | {"shl", "shr"}
+_KEEPING = _BITWISE | {"min", "max", "fmin", "fmax"}  # whose result has a small type that their operands share
+_WRAPPING = _BITWISE | {"add", "sub", "mul"}  # whose low bits follow from those of their operands
 _MAX_CONSTANT_BITS = 1 << 16
 
 
 def binary(ctx: Context, code: str, a: Any, b: Any, exact: bool = False) -> Any:
     """`exact` is for an expression of literals, which stands for its value however large: `2**64 - 1`."""
+    if type(a) is type(b) is int and code in _WRAPPING and a.bit_length() + b.bit_length() < 63:  # which cannot wrap
+        return ROWS[code].fold(i64, a, b)
     a, b = lift(ctx, a), lift(ctx, b)
     floats = kind_of(ctx, a).type.is_float or kind_of(ctx, b).type.is_float
-    if floats and code in (*_BITWISE, "shl", "shr"):
+    if floats and code in _ON_BITS:
         raise ctx.error("bit operators need integers, not floats", "convert with `int(...)`, or use `cb.bitcast`")
     if not isinstance(a, Number) and not isinstance(b, Number):
         return _constant(ctx, code, a, b, exact)
@@ -52,18 +57,21 @@ def binary(ctx: Context, code: str, a: Any, b: Any, exact: bool = False) -> Any:
         result = Number(ctx, ctx.b.op("div", cast(ctx, a, ctx.float), cast(ctx, b, ctx.float)), weak=True)
         result.quotient = a, b
         return result
-    kind = promote(ctx, a, b, keep=code in (*_BITWISE, "min", "max", "fmin", "fmax"))
-    if code not in ("add", "sub", "mul", *_BITWISE) and kind.type is i64:
+    kind = promote(ctx, a, b, keep=code in _KEEPING)
+    if code not in _WRAPPING and kind.type is i64:
         if any(isinstance(x, int) and not i64.min <= x <= i64.max for x in (a, b)):
             raise ctx.error("this constant does not fit in the 64 bits of an int", "compute with `cb.u64` or floats")
-    left, right = (cast(ctx, x, kind.type) if code in _BITWISE else meet(ctx, x, kind) for x in (a, b))
+    if code in _BITWISE:
+        left, right = cast(ctx, a, kind.type), cast(ctx, b, kind.type)
+    else:
+        left, right = meet(ctx, a, kind), meet(ctx, b, kind)
     if code in ("floordiv", "mod") and not floats:
         ctx.check(ctx.b.op("ne", right, 0), ZeroDivisionError, "integer division or modulo by zero")
     if code in ("fmin", "fmax") and not floats:
         code = code[1:]
-    if kind == BOOL and code in ("min", "max"):
+    if code in ("min", "max") and kind == BOOL:
         code = "and" if code == "min" else "or"
-    return number(ctx, ctx.b.op(code, left, right), kind.weak)
+    return number(ctx, ctx.b.pure(code, [left, right], kind.type, None), kind.weak)
 
 
 def _constant(ctx: Context, code: str, a: Any, b: Any, exact: bool) -> Any:

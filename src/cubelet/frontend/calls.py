@@ -46,6 +46,8 @@ _KERNEL_CODE = (
     "cubelet.ops",
     "cubelet.debugging.sanitizer.routines",
 )
+_CALLABLE_RECORDS = Layout, Mma
+_CONTAINERS = dict, list, str, tuple
 
 
 def is_users(function: Any) -> TypeGuard[FunctionType]:
@@ -103,7 +105,7 @@ def call(ctx: Context, function: Any, args: Sequence[Any], kwargs: dict[str, Any
         return each_option(ctx, lambda option: call(ctx, option, args, kwargs), function)
     if isinstance(function, Closure):
         return function(*args, **kwargs)
-    if isinstance(function, Layout | Mma):
+    if isinstance(function, _CALLABLE_RECORDS):
         function = function.__call__
     if isinstance(function, MethodType) and (is_users(function.__func__) or is_intrinsic(function.__func__)):
         return call(ctx, function.__func__, [function.__self__, *args], kwargs)
@@ -124,7 +126,7 @@ def call(ctx: Context, function: Any, args: Sequence[Any], kwargs: dict[str, Any
     if isinstance(function, Runtime) or not (callable(function) or isinstance(function, Handler | np.dtype)):
         fix = "index it with square brackets" if isinstance(function, View | tuple | list) else "leave out the `(...)`"
         raise ctx.error(f"{describe(function)} cannot be called", fix, function)
-    if isinstance(owner := getattr(function, "__self__", None), dict | list | str | tuple):
+    if isinstance(owner := getattr(function, "__self__", None), _CONTAINERS):
         if method := HANDLERS.get(id(getattr(type(owner), function.__name__, None))):
             function, args = Handler(method, function.__name__), [owner, *args]
     if is_intrinsic(function) and id(function) not in HANDLERS:
@@ -268,8 +270,10 @@ def _bind(
 ) -> dict[str, Any]:
     spec, name = node.args, getattr(node, "name", "the lambda")
     positional = [arg.arg for arg in (*spec.posonlyargs, *spec.args)]
-    named = [arg.arg for arg in (*spec.args, *spec.kwonlyargs)]
     bound = dict(zip(positional, args, strict=False))
+    if len(args) == len(positional) and not (kwargs or spec.kwonlyargs or spec.vararg or spec.kwarg):
+        return bound
+    named = [arg.arg for arg in (*spec.args, *spec.kwonlyargs)]
     extra = {key: value for key, value in kwargs.items() if key not in named}
     problem = None
     if len(args) > len(positional) and not spec.vararg:

@@ -23,7 +23,7 @@ from .source import is_in_ops, is_ours
 T = TypeVar("T")
 
 MAX_OPERATIONS = 200_000
-MAX_STEPS = 500_000  # statements and expressions evaluated while compiling
+MAX_STEPS = 500_000  # of evaluation, each about as long as a statement or an expression takes
 MAX_CALL_DEPTH = 200
 MAX_TABLE_BYTES = 1 << 20
 
@@ -42,6 +42,10 @@ class Unreachable(Exception):
 
 class Refusal(CompileError):
     """An error that compiling in another way would not cure, such as passing a limit."""
+
+
+class Exhausted(Refusal):
+    """The kernel has too many operations, or has taken too many steps to evaluate."""
 
 
 class NoValue(CompileError):
@@ -142,14 +146,10 @@ class Context:
             return NoValue(cause, "test for None first, or see that a value is assigned or returned", self.b.span)
         return CompileError(cause, fix, self.b.span)
 
-    @property
-    def is_exhausted(self) -> bool:
-        return self.steps > MAX_STEPS or self.b.emitted > MAX_OPERATIONS
-
-    def step(self) -> None:
-        self.steps += 1
-        if self.is_exhausted:
-            raise Refusal(
+    def step(self, count: int = 1) -> None:
+        self.steps += count
+        if self.steps > MAX_STEPS or self.b.emitted > MAX_OPERATIONS:
+            raise Exhausted(
                 f"the kernel passes the limit of {MAX_OPERATIONS} operations, or of {MAX_STEPS} steps while compiling",
                 "compute constants before the launch, and loop over a run-time range where it unrolls or recurses",
                 self.b.span,
@@ -196,9 +196,13 @@ class Context:
             words.append(self.b.cast(bits, i64))
         return Message((part if isinstance(part, str) else part[0] for part in parts), exception), words
 
+    @property
+    def checks(self) -> bool:
+        return self.program.checked and not (self.program.trusts_library and self.frame.in_library)
+
     def check(self, ok: Value, exception: type[BaseException], *parts: str | Value | tuple[Field, Value]) -> None:
-        """A fault unless `ok`, in a kernel that is checked."""
-        if self.program.checked and not (self.program.trusts_library and self.frame.in_library):
+        """A fault unless `ok`, in code that is checked."""
+        if self.checks:
             self._check(ok, exception, parts)
 
     def fault(self, exception: type[BaseException], *parts: str | Value | tuple[Field, Value]) -> Unreachable:

@@ -15,7 +15,7 @@ from .context import Context, Frame, Unassigned
 from .flow import Action, branch, each_option, name_after, settle
 from .iteration import Consumer, Generator, items, iterate
 from .joins import Union
-from .journal import EXPIRED, UNBOUND, Slot
+from .journal import EXPIRED, UNBOUND, Sentinel, Slot
 from .numbers import BOOL, Number, describe
 from .registry import TAKE_AN_INDEX
 from .tensors import FromEnd
@@ -27,12 +27,17 @@ OPERATORS |= {ast.Mod: "mod", ast.Pow: "pow", ast.BitAnd: "and", ast.BitOr: "or"
 OPERATORS |= {ast.LShift: "lshift", ast.RShift: "rshift", ast.MatMult: "matmul"}
 _UNARY = {ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"}
 _COMPARISONS = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne"}
+_UNSETTLED = Union, Sentinel
 
 
 def evaluate(ctx: Context, node: ast.expr) -> Any:
     if isinstance(node, ast.Constant):
         return node.value
     ctx.step()
+    if isinstance(node, ast.Name):  # most are plain variables, which need no span
+        value = ctx.frame.variables.get(node.id, UNBOUND)
+        if not isinstance(value, _UNSETTLED):
+            return value
     outer, ctx.b.span = ctx.b.span, ctx.frame.span(node)
     value = _evaluate(ctx, node)
     if isinstance(value, Union) or value is EXPIRED:
@@ -43,17 +48,19 @@ def evaluate(ctx: Context, node: ast.expr) -> Any:
 
 def _evaluate(ctx: Context, node: ast.expr) -> Any:
     match node:
-        case ast.Name(id=name):
-            return _look_up(ctx, name)
-        case ast.Attribute(value=owner, attr=name):
-            return objects.get_attribute(ctx, evaluate(ctx, owner), ctx.frame.mangled(name))
-        case ast.Subscript(value=owner, slice=where):
-            return subscripts.get_item(ctx, evaluate(ctx, owner), index(ctx, where))
-        case ast.BinOp(left=left, op=op, right=right):
-            name, a, b = OPERATORS[type(op)], evaluate(ctx, left), evaluate(ctx, right)
+        case ast.Name():
+            return _look_up(ctx, node.id)
+        case ast.BinOp():
+            name, a, b = OPERATORS[type(node.op)], evaluate(ctx, node.left), evaluate(ctx, node.right)
             if type(a) is int and type(b) is int and name in arithmetic.BINARY and _is_literal(node):
                 return arithmetic.binary(ctx, arithmetic.BINARY[name], a, b, exact=True)
             return operators.binary(ctx, name, a, b)
+        case ast.Call():
+            return _call(ctx, node)
+        case ast.Attribute():
+            return objects.get_attribute(ctx, evaluate(ctx, node.value), ctx.frame.mangled(node.attr))
+        case ast.Subscript():
+            return subscripts.get_item(ctx, evaluate(ctx, node.value), index(ctx, node.slice))
         case ast.UnaryOp(op=ast.Not()):
             return condition(ctx, node)
         case ast.UnaryOp(op=unary, operand=operand):
@@ -64,8 +71,6 @@ def _evaluate(ctx: Context, node: ast.expr) -> Any:
             return _short_circuit(ctx, isinstance(logical, ast.And), values, evaluate)
         case ast.IfExp(test=test, body=body, orelse=other):
             return branch(ctx, condition(ctx, test), lambda: evaluate(ctx, body), lambda: evaluate(ctx, other))
-        case ast.Call():
-            return _call(ctx, node)
         case ast.Tuple(elts=elements):
             return tuple(_spread(ctx, elements))
         case ast.List(elts=elements):
@@ -129,12 +134,12 @@ def _short_circuit(ctx: Context, is_and: bool, nodes: Sequence[ast.expr], read: 
 
 def _compare(ctx: Context, left: Any, ops: Sequence[ast.cmpop], nodes: Sequence[ast.expr]) -> Any:
     op, right = ops[0], evaluate(ctx, nodes[0])
-    if isinstance(op, ast.Is | ast.IsNot):
-        result = operators.identical(ctx, left, right)
-    elif isinstance(op, ast.In | ast.NotIn):
-        result = operators.contains(ctx, right, left)
-    else:
+    if type(op) in _COMPARISONS:
         result = operators.compare(ctx, _COMPARISONS[type(op)], left, right)
+    elif isinstance(op, ast.Is | ast.IsNot):
+        result = operators.identical(ctx, left, right)
+    else:
+        result = operators.contains(ctx, right, left)
     if isinstance(op, ast.IsNot | ast.NotIn):
         result = arithmetic.negate(ctx, result)
     if len(ops) == 1:
@@ -221,6 +226,8 @@ def _call(ctx: Context, node: ast.Call) -> Any:
     args = _spread(ctx, node.args, read)
     if function is super and not args and ctx.frame.function.__code__.co_argcount:
         args = [_look_up(ctx, "__class__"), _look_up(ctx, ctx.frame.function.__code__.co_varnames[0])]
+    if not node.keywords:
+        return calls.call(ctx, function, args, {})
     keywords = _pairs(ctx, [each.arg for each in node.keywords], [each.value for each in node.keywords], read)
     if len(dict(keywords)) < len(keywords) or not all(isinstance(name, str) for name, _ in keywords):
         raise ctx.error("keywords must be strings, and each may be given once", "check the keys of what follows `**`")

@@ -15,6 +15,8 @@ from .numbers import Number, common_kind, is_number, meet, number
 
 Action = Callable[[], Any]
 
+_STEPS_OF_A_PATH = 5
+
 
 def nothing() -> None:
     pass
@@ -32,6 +34,7 @@ class Path:
     """One way through a branch, or one iteration of a loop: evaluated and undone."""
 
     def __init__(self, ctx: Context, run: Action) -> None:
+        ctx.step(_STEPS_OF_A_PATH)
         frame, span = ctx.frame, ctx.b.span
         self.ctx, self.reached = ctx, True
         with ctx.b.inside() as self.block, ctx.journal.region() as self.region:
@@ -48,6 +51,9 @@ class Path:
         """What it leaves in each slot, and its result."""
         if not self.reached:
             return [DONT_CARE for _ in (*slots, None)]
+        if not slots and self.result is None:
+            return [None]
+        self.ctx.step(len(slots))
         with self.ctx.journal.replay(self.region):
             values = [DONT_CARE if slot.owner is self.forgotten else slot.get() for slot in slots]
             return [snapshot.capture(value) for value in (*values, self.result)]
@@ -142,8 +148,9 @@ def per_option(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def wrapper(ctx: Context, *args: Any) -> Any:
-        if any(isinstance(arg, Union) for arg in args):
-            return each_option(ctx, functools.partial(function, ctx), *args)
+        for arg in args:
+            if isinstance(arg, Union):
+                return each_option(ctx, functools.partial(function, ctx), *args)
         return function(ctx, *args)
 
     return wrapper

@@ -100,6 +100,8 @@ class Snapshot:
 
     def capture(self, value: Any) -> Any:
         ctx = self.ctx
+        if value is None or value is DONT_CARE:
+            return value
         if is_number(value):
             return lift(ctx, value)
         if isinstance(value, Union):
@@ -134,6 +136,8 @@ class Snapshot:
 
 def widen(ctx: Context, template: Any, tree: Any) -> Any:
     """A template that also fits `tree`: the same object, if it already does."""
+    if tree is None and template is None:  # the usual result of a branch
+        return None
     if tree is DONT_CARE or template is DONT_CARE:
         return template if tree is DONT_CARE else tree
     if isinstance(tree, Union):

@@ -64,25 +64,45 @@ class Slot:
 
 
 class Region:
-    """A stretch of evaluation. Things made inside it are its own business, and are not undone."""
+    """A stretch of evaluation. Things made inside it are its own business, and are not undone.
 
-    def __init__(self, start: int, runtime: bool) -> None:
-        self.start = start
+    On leaving it, its changes move to `after` and are undone, unless `keep` is set.
+    """
+
+    def __init__(self, journal: Journal, runtime: bool) -> None:
+        self.journal = journal
+        self.start = journal.now()
         self.runtime = runtime
         self.before: dict[Slot, Any] = {}
         self.after: dict[Slot, Any] = {}
         self.keep = False
 
+    def __enter__(self) -> Region:
+        self.journal.regions.append(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        journal = self.journal
+        journal.regions.pop()
+        if self.before and not self.keep:
+            for slot, value in reversed(self.before.items()):
+                if (now := slot.get()) is not value:
+                    self.after[slot] = now
+                slot.set(value)
+            self.after = dict(reversed(self.after.items()))
+        elif journal.regions:
+            outer = journal.regions[-1]
+            for slot, value in self.before.items():
+                if journal.predates(slot.owner, outer.start) and Slot(slot.owner, _EVERYTHING) not in outer.before:
+                    outer.before.setdefault(slot, value)
+
 
 class Journal:
     def __init__(self) -> None:
-        self._clock = itertools.count()
+        self.now = itertools.count().__next__
         self._born: dict[int, tuple[int, Any]] = {}
-        self._regions: list[Region] = []
+        self.regions: list[Region] = []
         self._entangled: dict[int, Any] = {}
-
-    def now(self) -> int:
-        return next(self._clock)
 
     def adopt(self, thing: Any) -> Any:
         """Note that the kernel made `thing`, and so may change it."""
@@ -102,7 +122,7 @@ class Journal:
 
     def under_run_time_control(self, thing: Any = None) -> bool:
         """Whether a run-time branch or loop has begun: since `thing` was made, if there is one."""
-        return any(region.runtime and self.predates(thing, region.start) for region in self._regions)
+        return any(region.runtime and self.predates(thing, region.start) for region in self.regions)
 
     def reshape(self, owner: Any) -> None:
         """Note that a container is about to gain, lose or reorder items."""
@@ -114,8 +134,9 @@ class Journal:
         self._record(Slot(owner, _EVERYTHING))
 
     def _record(self, slot: Slot) -> None:
-        self.require_distinct(slot.owner)
-        if self._regions and self.predates(slot.owner, (region := self._regions[-1]).start):
+        if self._entangled:
+            self.require_distinct(slot.owner)
+        if self.regions and self.predates(slot.owner, (region := self.regions[-1]).start):
             if slot not in region.before and Slot(slot.owner, _EVERYTHING) not in region.before:
                 region.before[slot] = slot.get()
 
@@ -134,26 +155,8 @@ class Journal:
                 "assign a copy under that condition, as in `best = list(new)`",
             )
 
-    @contextmanager
-    def region(self, runtime: bool = True) -> Iterator[Region]:
-        """On leaving, the changes move to `after` and are undone, unless `keep` is set."""
-        region = Region(self.now(), runtime)
-        self._regions.append(region)
-        try:
-            yield region
-        finally:
-            self._regions.pop()
-            if not region.keep:
-                for slot, value in reversed(region.before.items()):
-                    if (now := slot.get()) is not value:
-                        region.after[slot] = now
-                    slot.set(value)
-                region.after = dict(reversed(region.after.items()))
-            elif self._regions:
-                outer = self._regions[-1]
-                for slot, value in region.before.items():
-                    if self.predates(slot.owner, outer.start) and Slot(slot.owner, _EVERYTHING) not in outer.before:
-                        outer.before.setdefault(slot, value)
+    def region(self, runtime: bool = True) -> Region:
+        return Region(self, runtime)
 
     @contextmanager
     def replay(self, region: Region) -> Iterator[None]:

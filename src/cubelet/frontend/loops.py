@@ -12,7 +12,7 @@ from typing import Any
 from ..ir.nodes import FALSE, TRUE, Block, Value
 from ..ir.source import CompileError
 from ..ir.types import boolean, i64
-from .context import Context, Frame, Refusal, Unreachable
+from .context import Context, Exhausted, Frame, Refusal, Unreachable
 from .flow import Action, Path, assign_joined, branch
 from .joins import Snapshot, Union, alternatives, build, flatten, loosened, widen
 from .journal import UNBOUND, Attribute, Entangled, Slot
@@ -24,6 +24,7 @@ _SHORT_LOOP, _SMALL_BODY = 32, 600  # iterations, and operations in all
 _SILENT_LOOP, _PATIENCE = 1024, 30_000  # iterations, and steps of evaluation in all, if it emits nothing
 MAX_UNROLL = 1 << 16  # iterations, if it cannot be a run-time loop
 _MOST_GROWTH = 24  # passes over a run-time loop that may each find new alternatives for a variable
+_STEPS_OF_A_PASS = 40
 
 
 def loop(ctx: Context, test: Action, body: Action, counter: Slot | None = None, hint: str | None = None) -> None:
@@ -54,6 +55,7 @@ def _try_loop(ctx: Context, test: Action, body: Action, counter: Slot | None, hi
     templates = templates | ({counter: Number(ctx, Value(i64), weak=True)} if counter else {})
     growth = 0
     while growth < _MOST_GROWTH:
+        ctx.step(_STEPS_OF_A_PASS)
         emitted, head = b.emitted, Block()
         starts = _flatten_all(ctx, templates, initial)
         head.params = [Value(value.type) for value in starts]
@@ -197,8 +199,8 @@ def repeat(ctx: Context, at_run_time: Action, test: Action, nth: Callable[[int],
     b.emitted, ctx.unrolled[site] = emitted, True
     try:
         outcome = _unroll(ctx, test, nth, trips, forced=True)
-    except Refusal:
-        if not failure or not ctx.is_exhausted:
+    except Exhausted:
+        if not failure:
             raise
         outcome, trips = _Outcome.TOO_LARGE, None
     if outcome is not _Outcome.UNROLLED:

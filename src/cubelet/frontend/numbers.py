@@ -10,7 +10,7 @@ import numpy as np
 from ..ir.builder import holds
 from ..ir.nodes import Constant, Param, Value
 from ..ir.source import CompileError
-from ..ir.types import DType, as_dtype, boolean, f32, f64, i64, u32, u64
+from ..ir.types import DTYPES, DType, as_dtype, boolean, f32, f64, i64, u32, u64
 from ..lang.fragments import Fragment
 from ..lang.vectors import Vector, VectorType
 from .context import Context
@@ -26,7 +26,8 @@ class Kind(NamedTuple):
         return ("float" if self.type.is_float else "int") if self.weak else self.type.name
 
 
-INT, BOOL = Kind(i64, True), Kind(boolean)
+_KINDS = {type: (Kind(type), Kind(type, True)) for type in DTYPES}  # made once, since every value has one
+INT, BOOL = _KINDS[i64][True], _KINDS[boolean][False]
 
 
 class Runtime:
@@ -56,12 +57,13 @@ class Runtime:
 class Number(Runtime):
     """A run-time number, or a constant of a sized type. `arithmetic` gives it Python's operators."""
 
+    quotient: tuple[Any, Any] | None = None  # the integers whose `/` gave it
+    is_converted = False  # whether the user named its type
+
     def __init__(self, ctx: Context, value: Value, weak: bool = False) -> None:
-        super().__init__(ctx)
+        self.ctx = ctx  # it needs no `born`, since it never expires
         self.value = value
-        self.kind = Kind(value.type, weak)
-        self.quotient: tuple[Any, Any] | None = None  # the integers whose `/` gave it
-        self.is_converted = False  # whether the user named its type
+        self.kind = _KINDS[value.type][weak]
 
     def unknown(self, need: str = "Python code that runs while compiling needs this value") -> CompileError:
         error = super().unknown(need)
@@ -108,6 +110,9 @@ class Quotient(float):
     quotient: tuple[int, int]
 
 
+_NUMBERS = Number, int, float
+
+
 def number(ctx: Context, value: Value, weak: bool = False) -> Any:
     """The evaluator's form of an IR value: a plain Python number where that says it all."""
     if isinstance(value, Constant) and (weak or value.type is boolean):
@@ -120,19 +125,19 @@ def integer(ctx: Context, value: Value) -> Any:
 
 
 def is_number(thing: Any) -> bool:
-    return isinstance(thing, Number | int | float) or (
-        isinstance(thing, np.generic) and as_dtype(thing.dtype) is not None
-    )
+    return isinstance(thing, _NUMBERS) or (isinstance(thing, np.generic) and as_dtype(thing.dtype) is not None)
 
 
 def lift(ctx: Context, thing: Any) -> Any:
     """`thing` as a `Number` or a plain Python number."""
+    if thing.__class__ in _NUMBERS:
+        return thing
     if isinstance(thing, Runtime):
         thing = thing.read()
     if isinstance(thing, np.generic) and (type := as_dtype(thing.dtype)):
         value = thing.item()
         return number(ctx, ctx.b.from_bits(type.to_bits(value), type) if type.is_small else ctx.b.constant(value, type))
-    if isinstance(thing, Number | int | float):
+    if isinstance(thing, _NUMBERS):
         return thing
     if isinstance(thing, Fragment):
         fix = "use its `map` for a function, its `store` for a tensor, and `cb.mma` for a product"
@@ -159,7 +164,7 @@ def describe(thing: Any) -> str:
 def kind_of(ctx: Context, x: Any) -> Kind:
     if isinstance(x, Number):
         return x.kind
-    return BOOL if isinstance(x, bool) else INT if isinstance(x, int) else Kind(ctx.float, True)
+    return BOOL if isinstance(x, bool) else INT if isinstance(x, int) else _KINDS[ctx.float][True]
 
 
 def known(x: Any) -> Any:
@@ -186,13 +191,15 @@ def is_wide(x: Any) -> bool:
 def widened(kind: Kind) -> Kind:
     """What a type becomes in an operator."""
     if kind.type.is_float:
-        return Kind(kind.type.computed_as, kind.weak)
-    return kind if kind.type in (u32, u64, i64) else INT
+        return _KINDS[kind.type.computed_as][kind.weak]
+    return kind if kind.type is i64 or kind.type is u32 or kind.type is u64 else INT
 
 
 def promote(ctx: Context, a: Any, b: Any, keep: bool = False) -> Kind:
     """The type in which two lifted numbers meet. With `keep`, a small type that they share stays as it is."""
     left, right = kind_of(ctx, a), kind_of(ctx, b)
+    if left is right and not keep:
+        return widened(left)
     if left.type.is_float or right.type.is_float:
         sized = [kind.type for kind in (left, right) if kind.type.is_float and not kind.weak]
         if left == right or not sized:

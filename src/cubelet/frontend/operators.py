@@ -63,7 +63,7 @@ def _on_vectors(*operands: Any) -> bool:
 
 
 def _are_flags(name: str, a: Any, b: Any) -> bool:
-    return isinstance(a, enum.Flag) and type(a) is type(b) and name in ("and", "or", "xor")
+    return name in ("and", "or", "xor") and type(a) is type(b) and isinstance(a, enum.Flag)
 
 
 def _natively(ctx: Context, name: str, *operands: Any) -> Any:

@@ -41,6 +41,7 @@ _received: dict[CodeType, list[str]] = {}  # the texts of code that came from an
 _LIBRARIES = frozenset({"numpy", "ml_dtypes", "scipy", "torch", "cupy", "jax"})
 
 
+@functools.cache
 def is_ours(module: str) -> bool:
     """Whether a module is a part of cubelet. The examples that ship with it are programs like any other."""
     return f"{module}.".startswith("cubelet.") and not module.startswith("cubelet.examples")

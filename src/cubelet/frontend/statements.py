@@ -89,9 +89,9 @@ def _execute(ctx: Context, node: ast.stmt) -> None:
     if ctx.observer:
         ctx.observer.statement(ctx, node)
     match node:
-        case ast.Assign(targets=targets, value=source):
-            value = evaluate(ctx, source)
-            for target in targets:
+        case ast.Assign():
+            value = evaluate(ctx, node.value)
+            for target in node.targets:
                 assign(ctx, target, value)
         case ast.AnnAssign(target=target, value=given):
             if given:
@@ -202,6 +202,8 @@ class _Loop:
         self.state = ctx.journal.adopt({"broke": False})
 
     def going(self) -> Any:
+        if self.state["broke"] is False and self.frame.flow["returned"] is False:
+            return True
         return both(self.ctx, negate(self.ctx, self.state["broke"]), negate(self.ctx, self.frame.flow["returned"]))
 
     def iteration(self, body: Action) -> None:

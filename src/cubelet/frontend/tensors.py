@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ..ir.builder import Operand
-from ..ir.nodes import FALSE, Access, Buffer, Constant, Param, Value
+from ..ir.nodes import FALSE, TRUE, Access, Buffer, Constant, Param, Value
 from ..ir.types import DType, as_dtype, boolean, i64, u8
 from ..lang.vectors import Vector, VectorType
 from .bits import regroup
@@ -153,15 +153,16 @@ class View(Runtime):
         """The view that an index picks: one with no axes, if it picks an element."""
         ctx = self.ctx
         items = list(index) if isinstance(index, tuple) else [index]
-        spare = len(self.axes) - sum(item is not None and item is not ... for item in items)
+        gaps = [k for k, item in enumerate(items) if item is ...]
+        spare = len(self.axes) + len(gaps) - len([item for item in items if item is not None])
         if spare < 0:
             raise ctx.error(
                 f"`{self.buffer.name}` is {self!r} here, but there are {len(self.axes) - spare} indices",
                 "give one index for each axis, or pass an array of another rank",
             )
-        if sum(item is ... for item in items) > 1:
+        if len(gaps) > 1:
             raise ctx.error("an index can have only one `...`", "write `:` for the other axes")
-        gap = next((k for k, item in enumerate(items) if item is ...), len(items))
+        gap = gaps[0] if gaps else len(items)
         items[gap : gap + 1] = [slice(None)] * spare
         offset, axes, axis = self.offset, [], 0
         for item in items:
@@ -182,8 +183,9 @@ class View(Runtime):
         return self.with_layout(offset, axes)
 
     def _check(self, ok: Value, what: str, index: Value, axis: int) -> None:
-        where = f" is out of range for axis {axis} of {self.buffer.name}, with shape "
-        self.ctx.check(ok, IndexError, what, index, where, *listed([extent for extent, _ in self.axes]))
+        if ok is not TRUE and self.ctx.checks:
+            where = f" is out of range for axis {axis} of {self.buffer.name}, with shape "
+            self.ctx.check(ok, IndexError, what, index, where, *listed([extent for extent, _ in self.axes]))
 
     def _slice(self, item: slice, axis: int) -> tuple[Value, Value, Value]:
         ctx, b, extent = self.ctx, self.ctx.b, self.axes[axis][0]

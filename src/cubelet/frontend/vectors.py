@@ -100,9 +100,9 @@ def lanewise(ctx: Context, apply: Callable[..., Any], *operands: Any) -> Any:
 
 def may_be_given_vectors(function: Any, args: Sequence[Any]) -> bool:
     """Whether a function of vectors is given one on only some paths, as after `v = None`."""
-    options = (option for arg in args if isinstance(arg, Union) for option in arg.options)
-    is_ours = id(function) in ELEMENTWISE or id(function) in _OF_WHOLE_VECTORS
-    return is_ours and any(isinstance(option, Vector) for option in options)
+    if id(function) not in ELEMENTWISE and id(function) not in _OF_WHOLE_VECTORS:
+        return False
+    return any(isinstance(option, Vector) for arg in args if isinstance(arg, Union) for option in arg.options)
 
 
 def applies_to_lanes(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .nodes import FALSE, TRUE, Access, Block, Constant, Op, Value
@@ -25,6 +24,23 @@ def is_speculatable(op: Op) -> bool:
     return op.is_pure
 
 
+class _Inside:
+    """A class, since `contextmanager` takes three times as long."""
+
+    def __init__(self, builder: Builder, block: Block) -> None:
+        self.builder, self.block = builder, block
+
+    def __enter__(self) -> Block:
+        b = self.builder
+        self.outer, self.known, b.block = b.block, len(b._known), self.block
+        return self.block
+
+    def __exit__(self, *_: object) -> None:
+        self.builder.block, known = self.outer, self.builder._known
+        while len(known) > self.known:
+            known.popitem()
+
+
 class Builder:
     def __init__(self) -> None:
         self.block = Block()
@@ -37,11 +53,11 @@ class Builder:
 
     def constant(self, value: Scalar, type: DType = i64) -> Constant:
         key = type, (repr(value) if type.is_float or isinstance(value, float) else value)  # -1.0 saturates, -1 wraps
-        if key not in self._constants:
+        if (found := self._constants.get(key)) is None:
             value = type.convert(value)
             exact = type, (repr(value) if type.is_float else value)
-            self._constants[key] = self._constants.setdefault(exact, Constant(type, value))
-        return self._constants[key]
+            found = self._constants[key] = self._constants.setdefault(exact, Constant(type, value))
+        return found
 
     def own(self, constant: Constant) -> Constant:
         """This builder's one for another's."""
@@ -76,10 +92,13 @@ class Builder:
     def op(self, code: str, *operands: Operand, type: DType | None = None, attr: Any = None) -> Value:
         """The result of a pure operation."""
         common = type or i64
-        for x in reversed(operands[1:] if code == "select" else operands):
+        for x in operands[1:] if code == "select" else operands:
             if isinstance(x, Value):
                 common = x.type
-        args = [x if isinstance(x, Value) else self.constant(x, common) for x in operands]
+                break
+        args = []
+        for x in operands:
+            args.append(x if isinstance(x, Value) else self.constant(x, common))
         return self.pure(code, args, type or (boolean if code in COMPARISONS else common), attr)
 
     def pure(self, code: str, args: list[Value], type: DType, attr: Any) -> Value:
@@ -91,9 +110,10 @@ class Builder:
                 return self.constant(float(result) if type.is_float else result, type)
             if code in COMMUTATIVE:
                 args = args[::-1]
-        simpler = self._simplify(code, args, type, attr)
-        if simpler is not None:
-            return simpler
+        if isinstance(args[-1], Constant) or args[0] is args[-1] or code == "select":  # or nothing is simpler
+            simpler = self._simplify(code, args, type, attr)
+            if simpler is not None:
+                return simpler
         key = code, type, attr, *args
         known: Value | None = self._known.get(key)
         if known is None:
@@ -101,10 +121,10 @@ class Builder:
         return known
 
     def cast(self, value: Value, type: DType) -> Value:
-        return self.op("cast", value, type=type)
+        return value if value.type is type else self.pure("cast", [value], type, None)
 
     def bitcast(self, value: Value, type: DType) -> Value:
-        return self.op("bitcast", value, type=type)
+        return self.pure("bitcast", [value], type, None)
 
     def from_bits(self, bits: int, type: DType) -> Value:
         return (
@@ -143,17 +163,9 @@ class Builder:
             attr, words = message()
             self.emit("check", [ok, *words], attr=attr)
 
-    @contextmanager
-    def inside(self, block: Block | None = None) -> Iterator[Block]:
+    def inside(self, block: Block | None = None) -> _Inside:
         """Emit into `block`, or into a new one."""
-        outer, known = self.block, len(self._known)
-        self.block = block or Block()
-        try:
-            yield self.block
-        finally:
-            self.block = outer
-            for _ in range(len(self._known) - known):
-                self._known.popitem()
+        return _Inside(self, block or Block())
 
     def splice(self, block: Block) -> list[Value]:
         self.block.ops += block.ops
@@ -252,7 +264,7 @@ class Builder:
         return None if right is None else self._simplify_with_constant(code, first, right, attr)
 
     def _simplify_with_constant(self, code: str, x: Value, c: int, attr: Any) -> Value | None:
-        type, ones = x.type, -1 if x.type.kind == "i" else x.type.convert(-1)
+        type, ones = x.type, -1 if x.type.kind == "i" else x.type.max
         if c == 0 and code in ("add", "sub", "or", "xor", "shl", "shr", "saturating_add"):
             return x
         if (c == 1 and code in ("mul", "div", "floordiv")) or (c == ones and code == "and"):
@@ -267,8 +279,8 @@ class Builder:
             return self.op("and", x, c - 1) if code == "mod" else self.op("shr", x, c.bit_length() - 1)
         if code == "sub" and attr is None:
             return self.op("add", x, -c)
-        inner = x.source("add")
-        if code == "add" and inner and not (attr or inner.attr) and isinstance(inner.args[1], Constant):
+        inner = x.source("add") if code == "add" else None
+        if inner and not (attr or inner.attr) and isinstance(inner.args[1], Constant):
             return self.op("add", inner.args[0], inner.args[1].value + c)
         return None
 

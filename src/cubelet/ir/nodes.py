@@ -40,7 +40,7 @@ class Constant(Value):
     __slots__ = ("value",)
 
     def __init__(self, type: DType, value: Scalar) -> None:
-        super().__init__(type)
+        Value.__init__(self, type)
         self.value: Any = value
 
 
@@ -188,7 +188,7 @@ class Op:
             yield from block.walk()
 
     def contains(self, *codes: str) -> bool:
-        return any(op.code in codes for op in self.walk())
+        return self.code in codes or (bool(self.blocks) and any(block.contains(*codes) for block in self.blocks))
 
 
 class Block:
@@ -201,13 +201,18 @@ class Block:
 
     def walk(self) -> Iterator[Op]:
         for op in self.ops:
-            if op.blocks:
-                yield from op.walk()
-            else:
-                yield op
+            yield op
+            for block in op.blocks:
+                yield from block.walk()
 
     def contains(self, *codes: str) -> bool:
-        return any(op.code in codes for op in self.walk())
+        pending = [self]
+        for block in pending:
+            for op in block.ops:
+                if op.code in codes:
+                    return True
+                pending += op.blocks
+        return False
 
     def count_ops(self) -> int:
         return sum(1 for _ in self.walk())
@@ -232,7 +237,7 @@ class Block:
             yield from op.results
 
     def buffers(self, *spaces: str) -> list[Buffer]:
-        used = (op.attr.buffer for op in self.walk() if isinstance(op.attr, Access))
+        used = [op.attr.buffer for op in self.walk() if type(op.attr) is Access]
         return [buffer for buffer in dict.fromkeys(used) if not spaces or buffer.space in spaces]
 
     def written(self) -> set[Buffer]:

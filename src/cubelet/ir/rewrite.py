@@ -33,10 +33,11 @@ class Rewriter:
     def visit(self, op: Op) -> None:
         self.b.span = op.span
         news = self.rewrite(op, list(map(self.__getitem__, op.args)))
-        if len(news) == len(op.results) == 1 and not op.results[0].name:  # which is most of a compile
-            self.mapping[op.results[0]] = news[0]
-        else:
-            self.bind(op.results, news)
+        olds = op.results
+        if len(news) == len(olds) == 1 and (news[0].name or not olds[0].name):  # which is most of a compile
+            self.mapping[olds[0]] = news[0]
+        elif olds:
+            self.bind(olds, news)
 
     def bind(self, olds: Iterable[Value], news: Iterable[Value]) -> None:
         for old, new in zip(olds, news, strict=False):
@@ -94,7 +95,7 @@ def prune(body: Block) -> Block:
                     feeds[param], feeds[result] = [first, then], [param, *control]
             else:
                 feeds.update(dict.fromkeys(op.results, control))
-            nested = [survey(inner) for inner in op.blocks]
+            nested = op.blocks and [survey(inner) for inner in op.blocks]
             if (op.code in EFFECTS or any(nested)) and not (op.code == "while" and _never_runs(op)):
                 kept.add(op)
                 pending.extend(control)

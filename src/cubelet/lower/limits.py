@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..ir.nodes import Op
 from ..ir.ops import ROWS
 from ..ir.program import Program
 from ..ir.source import CompileError, Span
@@ -11,6 +12,10 @@ MAX_PARAMETERS = 3000  # CUDA takes 32 KB of them, and lowering adds a few
 MAX_EXPANDED = 300_000  # operations
 _MATHS = {code for code, row in ROWS.items() if row.python} - {"sqrt", "copysign"}
 _IN_A_FUNCTION = 40  # operations, for one that the vendor's compiler will write out
+
+
+def maths_calls(program: Program) -> list[Op]:
+    return [op for op in program.body.walk() if op.code in _MATHS]
 
 
 def check_expansion(operations: int, span: Span | None) -> None:
@@ -30,7 +35,7 @@ def check_limits(program: Program, target: Target) -> None:
             "pass a long tuple of numbers as an array",
         )
     if target.family != "cpu":
-        calls = [op for op in program.body.walk() if op.code in _MATHS]
+        calls = maths_calls(program)
         check_expansion(_IN_A_FUNCTION * len(calls), calls[-1].span if calls else None)
     check_memory(program, target)
 

@@ -7,6 +7,7 @@ from ..ir.source import Message
 from .branches import sink_stores
 from .checks import remove_checks
 from .chip import Chip
+from .expand import check_expanded_size
 from .features import check_features
 from .gpu.pipeline import lower_for_gpu
 from .limits import check_limits
@@ -19,6 +20,7 @@ def lower(program: Program, chip: Chip) -> list[Message]:
     """Change the program in place into one that the target's printer takes, and return what it can print."""
     check_features(program, chip.target)
     check_limits(program, chip.target)
+    check_expanded_size(program, chip)
     check_read_only(program)
     check_overlap(program)
     check_registers(program, chip)

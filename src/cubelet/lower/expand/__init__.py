@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
-from ...ir.nodes import Op, Value
+from ...ir.nodes import Constant, Op, Value
 from ...ir.ops import COMPARISONS, ROWS
 from ...ir.program import Program
 from ...ir.rewrite import Rewriter, prune
 from ...ir.types import DType
 from ..atomics.halves import IN_HALVES, update_in_halves
 from ..chip import Chip
+from ..limits import check_expansion, maths_calls
 from . import conversions, floats, integers, memory, planes
 from .expander import Expander, Replacement
 
+_FEW_CALLS = 256  # of maths functions, which are far from any limit
 _UNIVERSAL = {"add", "sub", "mul", "and", "shl", "shr", "position", "load", "store", "if", *COMPARISONS}
 
 
@@ -53,6 +56,23 @@ def _is_universal(op: Op) -> bool:
     """Whether every target has it. A kernel of only these is spared the pass."""
     moved = op.results + op.args[1:] if op.code in ("load", "store") else op.args
     return op.code in _UNIVERSAL and all(value.type.bits >= 32 or op.code in ("if", "and") for value in moved)
+
+
+def check_expanded_size(program: Program, chip: Chip) -> None:
+    """Refuses at once a kernel that would be refused only after most of the passes."""
+    if len(calls := maths_calls(program)) < _FEW_CALLS:
+        return
+
+    @functools.cache
+    def size(code: str, type: DType) -> int:
+        b = Expander(program, chip, _replace)
+        b.op(code, *(Value(type) for _ in range(ROWS[code].arity)))
+        return b.emitted
+
+    total = 0
+    for op in calls:
+        if not any(isinstance(arg, Constant) for arg in op.args):  # which might save most of the work
+            check_expansion(total := total + size(op.code, op.result.type), op.span)
 
 
 def expand_missing(program: Program, chip: Chip) -> None:

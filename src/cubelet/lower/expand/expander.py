@@ -28,7 +28,7 @@ class Expander(Builder):
         self, program: Program, chip: Chip, rule: Callable[[Expander, Op, Sequence[DType]], Replacement]
     ) -> None:
         super().__init__()
-        self.program, self.target, self.has = program, chip.target, chip.has
+        self.program, self.target, self.has = program, chip.target, functools.cache(chip.has)
         self.on_cpu = self.target.family == "cpu"
         self.within: list[Polyfill] = []  # the polyfills that are being copied
         self._rule = rule
