@@ -57,9 +57,11 @@ class Row(NamedTuple):
 
 
 BYTES, NODES, CUBE = functools.partial(whole, 256, dtype=np.uint8), N // EDGES, (N >> 16, 256, 256)
+PART, ODD = (256, 251) if DEVICE == "cpu" else (2048, 1501)  # sides of products
 ROWS = [
     Row("5x5 convolution, clamped", bodies.convolve, lambda: (floats(SIDE, SIDE), floats(5, 5))),
     Row("the same, rows of 256", bodies.convolve, lambda: (floats(N // 256, 256), floats(5, 5)), (N // 256, 256)),
+    Row("the same, of any size", bodies.convolve_any, lambda: (floats(SIDE, SIDE), floats(5, 5))),
     Row("filter of 31 taps", bodies.filter_signal, lambda: (floats(N + 30), floats(31)), (N,)),
     Row("3x3 median u8", bodies.median, lambda: (BYTES(SIDE, SIDE),), dtype=np.uint8),
     Row("game of life u8", bodies.life, lambda: (BYTES(SIDE, SIDE) & 1,), dtype=np.uint8),
@@ -105,6 +107,17 @@ ROWS = [
         launch=(N // 64,),
     ),
     Row("distances of rows of 96", bodies.row_distances, lambda: (floats(N // 64, 96), floats(96)), (N // 64,)),
+    Row("the same, few long rows", bodies.row_distances, lambda: (floats(SIDE, SIDE), floats(SIDE)), (SIDE,)),
+    Row(
+        "softmax of rows of 128",
+        bodies.row_softmax,
+        lambda: (floats(N // 128, 128),),
+        (N // 128, 128),
+        launch=(N // 128,),
+    ),
+    Row("matrix product", bodies.multiply, lambda: (floats(PART, PART), floats(PART, PART)), (PART, PART)),
+    Row("the same, odd sizes", bodies.multiply, lambda: (floats(ODD, ODD), floats(ODD, ODD)), (ODD, ODD)),
+    Row("all distances in 64-D", bodies.all_distances, lambda: (floats(PART, 64), floats(PART, 64)), (PART, PART)),
     Row("Black-Scholes", bodies.price, lambda: (floats(N) + 1, floats(N) + 1, floats(N) + 1), (N,)),
     Row(
         "particles in rows of 3",

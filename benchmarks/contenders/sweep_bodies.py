@@ -44,6 +44,14 @@ def convolve(i, j, x, weights, out):
     out[i, j] = total
 
 
+def convolve_any(i, j, x, weights, out):
+    total, height, width = f32(0), weights.shape[0], weights.shape[1]
+    for a in range(height):
+        for b in range(width):
+            total += weights[a, b] * at(x, i + a - height // 2, j + b - width // 2)
+    out[i, j] = total
+
+
 def filter_signal(i, x, taps, out):
     total = f32(0)
     for k in range(len(taps)):
@@ -182,6 +190,29 @@ def row_distances(i, x, query, out):
     for k in range(x.shape[1]):
         total += (x[i, k] - query[k]) * (x[i, k] - query[k])
     out[i] = total
+
+
+def row_softmax(i, x, out):
+    top, total = f32(-1e30), f32(0)
+    for k in range(x.shape[1]):
+        top = max(top, x[i, k])
+    for k in range(x.shape[1]):
+        total += math.exp(x[i, k] - top)
+    for k in range(x.shape[1]):
+        out[i, k] = math.exp(x[i, k] - top) / total
+
+
+def multiply(i, j, a, b, out):
+    out[i, j] = 0
+    for k in range(a.shape[1]):
+        out[i, j] += a[i, k] * b[k, j]
+
+
+def all_distances(i, j, x, y, out):
+    total = f32(0)
+    for k in range(x.shape[1]):
+        total += abs(x[i, k] - y[j, k])
+    out[i, j] = total
 
 
 def price(i, spot, strike, years, out):

@@ -22,6 +22,7 @@ from .reference import canonical
 # The sizes from which a schedule pays, and the ones that an eager case has instead.
 _THRESHOLDS = {
     "cubelet.lower.atomics.deferred._worth_copying": lambda *_: 1 << 20,
+    "cubelet.lower.gpu.blocks._FEWEST_UNITS": 8,
     "cubelet.lower.gpu.coarsen._MANY_UNITS": 1,
     "cubelet.lower.gpu.coarsen._CUBES": 2,
     "cubelet.lower.gpu.schedule._LONG_ROW": 128,

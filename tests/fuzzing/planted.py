@@ -73,13 +73,13 @@ BUGS = {
         "for buffer in body.written():",
         "for buffer in ():",
         "cpu",
-        (727, 1086),
+        (1676, 3923),
     ),
     "table_that_starts_at_zero": Bug(
         "atomics.deferred:_Table.begin", "self.nothing", "self.b.constant(0, self.type)", "cpu", (7, 25)
     ),
     "first_merged_store_wins": Bug("gpu.merge:_Merge.rewrite", "ops[-1].args[1]", "ops[0].args[1]", "metal32", (2, 40)),
-    "unrolled_past_the_end": Bug("gpu.unroll:_Unroll.rewrite", "leaps[-2]", "leaps[-3]", "metal32", (513, 786)),
+    "unrolled_past_the_end": Bug("gpu.unroll:_Unroll._unrolled", "leaps[-2]", "leaps[-3]", "metal32", (513, 786)),
     "cubes_that_share_memory": Bug(
         "gpu.coarsen:coarsen_cubes", "own_memory=k > 0", "own_memory=False", "metal32", (8, 38)
     ),

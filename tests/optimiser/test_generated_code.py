@@ -102,7 +102,7 @@ def test_indices_narrow_and_divide_by_multiplying():
 
 
 def test_an_updated_element_stays_in_a_register():
-    ir = matmul[SQUARE].compile(GPU, *(array(1024, 1024) for _ in range(3))).ir
+    ir = matmul[cb.over(64, 64)].compile(GPU, *(array(64, 64) for _ in range(3))).ir
     assert ir.count("store out(") == 1
     assert ir.index("store out(") > ir.rindex("load a(")
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ..ir.builder import is_speculatable
 from ..ir.nodes import FALSE, TRUE, Access, Buffer, Op, Value
@@ -13,6 +13,12 @@ from .analysis.facts import Facts
 from .analysis.interior import Interior
 from .analysis.variance import Variance
 from .optional import optional
+
+Place = tuple[Buffer, Value]
+
+
+def _place(access: Op) -> Place:
+    return access.attr.buffer, access.args[0]
 
 
 def _has_plain_head(loop: Op) -> bool:
@@ -27,43 +33,70 @@ class _Hoist(Rewriter):
         self.program = program
         self.memory = memory
         self.moved: set[Op] = set()
-        self.held: dict[tuple[Buffer, Value], Access] = {}  # a register for each address that a loop updates
+        self.held: dict[Place, Value] = {}  # what each address that a loop updates has at this point
 
     def visit(self, op: Op) -> None:
         if op in self.moved:
             return
-        if op.code in ("load", "store") and (register := self.held.get((op.attr.buffer, op.args[0]))):
-            if op.code == "load":
-                self.bind(op.results, [self.b.load(register, 0)])
-            else:
-                self.b.store(register, 0, self[op.args[1]])
-        else:
+        if op.code not in ("load", "store") or _place(op) not in self.held:
             super().visit(op)
+        elif op.code == "load":
+            self.bind(op.results, [self.held[_place(op)]])
+        else:
+            self.held[_place(op)] = self[op.args[1]]
+
+    def _carrying(self, op: Op, args: list[Value]) -> Sequence[Value]:
+        """A branch or a loop, which also yields what is held."""
+        places, before = list(self.held), dict(self.held)
+
+        def side(taken: bool) -> list[Value]:
+            self.held = dict(before)
+            return [*self.side(op, taken), *self.held.values()]
+
+        def head(*carried: Value) -> Value:
+            self.held = dict(zip(places, carried[len(args) :], strict=True))
+            return self.head(op, carried)
+
+        if op.code == "if":
+            results = self.b.branch(args[0], lambda: side(True), lambda: side(False))
+        else:
+            starts = [*args, *before.values()]
+            results = self.b.loop(starts, head, lambda *_: [*self.body(op), *self.held.values()], op.attr)
+        self.held = dict(zip(places, results[len(op.results) :], strict=True))
+        return results[: len(op.results)]
 
     def rewrite(self, op: Op, args: list[Value]) -> Sequence[Value]:
         if op.code != "while":
-            return super().rewrite(op, args)
+            updates = self.held and op.blocks and any(_place(x) in self.held for x in op.walk() if x.code == "store")
+            return self._carrying(op, args) if updates else super().rewrite(op, args)
         varying = {value for block in op.blocks for value in block.definitions()}
         varying -= {value for inner in self.moved for value in inner.results}
         self._move([inner for inner in op.walk() if is_speculatable(inner)], varying)
         loads, updates = self._invariant_accesses(op, varying) if self.memory and _has_plain_head(op) else ([], [])
         if not loads and not updates:
-            return super().rewrite(op, args)
+            return self._carrying(op, args)
+        before = dict(self.held)
+        latest = next((each for each in reversed(self.b.block.ops) if each.contains(*CLOBBERS)), None)
 
-        def entered() -> Sequence[Value]:
+        def at_first(store: Op) -> Value:
+            offset = self[store.args[0]]
+            if latest and latest.code == "store" and _place(latest) == (store.attr.buffer, offset):
+                if (latest.moved, latest.attr.scale) == (store.moved, store.attr.scale):
+                    return latest.args[1]  # as in `out[i] = 0`
+            return self.b.load(store.attr, offset, store.moved)
+
+        def entered() -> list[Value]:
             self._move([inner for inner in op.blocks[1].ops if inner in loads or is_speculatable(inner)], varying)
+            self.held |= {_place(store): at_first(store) for store in updates}
+            results = self._carrying(op, args)
             for store in updates:
-                register = Access(Buffer(f"{store.attr.buffer.name}_held", "local", store.args[1].type, 1))
-                self.b.store(register, 0, self.b.load(store.attr, self[store.args[0]], register.buffer.type))
-                self.held[store.attr.buffer, store.args[0]] = register
-            results = Rewriter.rewrite(self, op, args)
-            for store in updates:
-                self.b.store(
-                    store.attr, self[store.args[0]], self.b.load(self.held.pop((store.attr.buffer, store.args[0])), 0)
-                )
-            return results
+                self.b.store(store.attr, self[store.args[0]], self.held.pop(_place(store)))
+            return [*results, *self.held.values()]
 
-        return self.b.branch(Rewriter(self.b, dict(self.mapping)).head(op, args), entered, lambda: args)
+        enters = Rewriter(self.b, dict(self.mapping)).head(op, args)
+        results = self.b.branch(enters, entered, lambda: [*args, *before.values()])
+        self.held = dict(zip(before, results[len(args) :], strict=True))
+        return results
 
     def _move(self, ops: list[Op], varying: set[Value]) -> None:
         for op in ops:
@@ -74,7 +107,8 @@ class _Hoist(Rewriter):
 
     def _invariant_accesses(self, loop: Op, varying: set[Value]) -> tuple[list[Op], list[Op]]:
         """The loads that can be made once before the loop, and the stores that can be made once after it."""
-        if loop.contains(*CLOBBERS - {"store"}):
+        heads = [op.blocks[0] for op in loop.walk() if op.code == "while"]
+        if loop.contains(*CLOBBERS - {"store"}) or any(head.contains("store") for head in heads):
             return [], []
         body, accesses = loop.blocks[1], [op for op in loop.walk() if isinstance(op.attr, Access)]
         written = body.written()
@@ -87,7 +121,7 @@ class _Hoist(Rewriter):
         for op in body.ops:
             if op.contains("check"):
                 break  # what follows may be out of range
-            if op.code not in ("load", "store") or op.args[0] in varying or (op.attr.buffer, op.args[0]) in self.held:
+            if op.code not in ("load", "store") or op.args[0] in varying or _place(op) in self.held:
                 continue
             buffer, type = op.attr.buffer, op.moved
             if buffer not in written:
@@ -108,7 +142,7 @@ def hoist(program: Program, memory: bool) -> None:
 
 
 class _Version(Rewriter):
-    """Puts a faster copy ahead of an innermost counted loop. The original runs whatever that copy leaves."""
+    """Gives an innermost counted loop a faster copy. On SIMD lanes, the original runs whatever that copy leaves."""
 
     def __init__(self, program: Program, lanes: Variance | None) -> None:
         super().__init__()
@@ -122,15 +156,20 @@ class _Version(Rewriter):
             and not (op.attr and self.lanes)
             and _has_plain_head(op)
             and not op.blocks[1].contains("while", *TOGETHER)
+            and (found := self._fast_copy(op, args))
         ):
-            args = self._fast_copy(op, args) or args
+            safe, fast = found
+            if not self.lanes:
+                return self.b.branch(safe, fast, lambda: Rewriter.rewrite(self, op, args))
+            args = self.b.branch(self._everyone(safe), fast, lambda: args)
         return super().rewrite(op, args)
 
     def _everyone(self, flag: Value) -> Value:
         b = self.b
         return b.op("not", b.in_any_lane(b.op("not", flag))) if self.lanes and flag is not TRUE else flag
 
-    def _fast_copy(self, loop: Op, args: list[Value]) -> list[Value] | None:
+    def _fast_copy(self, loop: Op, args: list[Value]) -> tuple[Value, Callable[[], list[Value]]] | None:
+        """The test that the copy is safe, and what emits it."""
         b, head = self.b, loop.blocks[0]
         counter = next((p for p in head.params if (found := self.facts.inductions.get(p)) and found.stop), None)
         if counter is None:
@@ -171,7 +210,7 @@ class _Version(Rewriter):
         def fast() -> list[Value]:
             return b.loop(args, test, lambda *_: copier.body(loop), loop.attr)
 
-        return b.branch(self._everyone(safe), fast, lambda: args)
+        return safe, fast
 
 
 @optional

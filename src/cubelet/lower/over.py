@@ -69,9 +69,8 @@ class IndexSpace:
         strides = [(self.stride(op, axis), op.code) for op in accesses]
         return sum((2 + (code != "load")) * (2 if stride == 1 else 1) for stride, code in strides if is_near(stride))
 
-    def interior(self, axes: Sequence[int], keeps_bends: bool = False) -> Interior:
-        moving = [self.indices[axis] for axis in axes]
-        return Interior(self.program, self.facts, [self.body], moving, keeps_bends=keeps_bends)
+    def interior(self, axes: Sequence[int], **options: bool) -> Interior:
+        return Interior(self.program, self.facts, [self.body], [self.indices[axis] for axis in axes], **options)
 
     def run(self, copiers: Sequence[Rewriter]) -> None:
         """Copy the body for several indices: in step, unless they would share local memory or wait for each other."""

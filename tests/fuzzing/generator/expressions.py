@@ -24,6 +24,7 @@ class Expressions:
     def __init__(self, seed, chip):
         self.rng, self.chip = random.Random(seed), chip
         self.folds = random.Random(f"{seed} folds").random() < 0.08  # whether most of its leaves are constants
+        self.shares = random.Random(f"{seed} shares").random() < 0.08  # whether its indices loop over the same inputs
         everything = [kind for kind in TYPES if kind != "f64" or chip.has_f64]
         usual = [kind for kind in ("i32", "i64", "u8", "u32", "f32", "f32", "f16", "bf16", "f64") if kind in everything]
         self.is_plain = self.chance(0.5)  # whether it is much like what people write, which more passes accept
@@ -100,18 +101,12 @@ class Expressions:
         found = [each for each in self.inputs if each.type == kind and each.is_tame >= is_tame]
         if not found or (len(found) < 3 and self.chance(0.15 if self.is_plain else 0.3)):
             axes, count = list(range(self.rank)), self.rng.randint(1, self.rank)
-            axes = (
-                axes
-                if self.is_plain and not self.transposes
-                else self.pick(
-                    *[axes[::-1]] * 8 * self.transposes,
-                    axes,
-                    axes,
-                    axes,
-                    self.rng.sample(axes, self.rank),
-                    self.rng.sample(axes, count),
-                )
-            )
+            if self.shares:
+                *launched, looped = axes
+                axes = self.pick(*[[looped, launched[-1]]] * 3, [launched[-1]], [looped], [launched[0], looped])
+            elif self.transposes or not self.is_plain:
+                others = self.rng.sample(axes, self.rank), self.rng.sample(axes, count)
+                axes = self.pick(*[axes[::-1]] * 8 * self.transposes, axes, axes, axes, *others)
             self.inputs.append(self.new_tensor("x", kind, axes, is_tame=is_tame))
             return self.inputs[-1]
         return self.rng.choice(found)
@@ -160,6 +155,8 @@ class Expressions:
             if self.is_plain and self.chance(0.7):
                 return "0"
             return self.pick(*[lambda: self.within(self.near(axis), extent)] * 5, "0", not tensor.is_flat and "-1")
+        if self.shares and axis == self.rank - 2 and self.rank - 1 in self.bound and self.chance(0.3):  # a window
+            return self.within(f"{own} {self.pick(*'+-')} {INDICES[self.rank - 1]} - {self.pick(0, 2)}", extent)
         if self.takes_a_risk(0.15):
             return f"({own} {self.pick('+ 1', '- 1', '+ 2', '* 2', '+ ' + self.index_leaf())})"
         return self.pick(

@@ -31,10 +31,14 @@ class Kernel(Statements):
     def __init__(self, seed, chip):
         super().__init__(seed, chip)
         self.style = self.pick(*_STYLES, "maps", "anything", "rows")
+        self.style = "rows" if self.shares else self.style
         self.likes = dict.fromkeys(_KINDS.split(), 0) | _STYLES[self.style]
         self.rank = self.pick(1, 2, 2, 2, 3) if self.style not in ("rows", "transposes") else self.pick(2, 2, 2, 3)
         self.rank = 1 if self.style == "cubes" and self.chance(0.5) else self.rank
-        if self.is_plain and self.style == "rows":
+        if self.shares:
+            self.rank, self.run_width, self.depth = self.pick(2, 3), 0, min(self.depth, 1)
+            self.likes |= {"assignment": 8, "sweep": 0, "for_loop": 0.3, "branch": 1}
+        elif self.is_plain and self.style == "rows":
             self.rank, self.run_width = 2, self.pick(0, 0, 0, self.run_width)
             self.likes |= {"sweep": 0, "for_loop": 0, "store": 5}
         elif self.is_plain and self.style == "cubes":
@@ -45,9 +49,10 @@ class Kernel(Statements):
         if self.style == "transposes":
             self.transposes, self.is_grid, self.run_width, self.depth = True, False, 0, min(self.depth, 1)
             self.launched, self.owned = self.rank, set(range(self.rank))
+        self.is_grid &= not self.shares
         self.new_tensor("x", self.some_type(), range(self.rank), is_flat=False, first=0, slack=0)
-        self.inputs += self.tensors * (not self.transposes)
-        self.units, self.mapping, self.is_eager = (1,), "over", self.chance(0.5)
+        self.inputs += self.tensors * (not (self.transposes or self.shares))
+        self.units, self.mapping, self.is_eager = (1,), "over", self.chance(0.5) or self.shares
         if self.is_grid:
             self.has_planes = self.chance(0.6 if self.style in ("cubes", "anything") else 0.1)
             self.may_sync = self.likes["exchange"] > 0 and self.chance(0.8)
@@ -119,6 +124,8 @@ class Kernel(Statements):
             short = self.pick(16, 17, 31, 32, 40, 64, 64, self.rng.randint(2, 15), self.rng.randint(2, 15))
             ends = self.rng.sample([short, self.pick(16, 20, 33, 64, 72, 140, 260)], 2)
             return [ends[0], *[self.pick(1, 2)] * (self.rank - 2), ends[1]]
+        if self.shares:
+            return [*[self.pick(2, 3, 9)] * (self.rank - 2), self.pick(32, 36, 47, 131), self.pick(1, 4, 5, 12, 13)]
         if self.style == "rows" and self.chance(0.6):
             return [*(self.pick(1, 2, 3, 5) for _ in range(self.rank - 1)), self.pick(33, 40, 63, 64, 71, 100)]
         if self.is_eager and self.rank == 1 and self.is_grid and self.chance(0.7):

@@ -100,6 +100,8 @@ class Statements(Expressions):
             return self.rng.choice(found)
         kind = kind or (self.tensors[0].type if self.aliases and self.chance(0.7) else None)
         kind, axes = kind or self.some_type(), self.pick(*[range(self.rank)] * 3, sorted(self.owned))
+        if self.shares:
+            axes = self.pick(sorted(self.owned), [self.rank - 1, *sorted(self.owned)])
         twins = [each for each in self.inputs + self.outputs if not each.is_tame and self.owned <= set(each.axes)]
         twins = [each for each in twins if not each.twin and all(getattr(each, name) == x for name, x in form.items())]
         twins = [each for each in twins if each.type == kind]

@@ -16,7 +16,8 @@ class Alignment:
         self._assumptions = assumptions
         self._carried: dict[Value, tuple[Value, Value]] = {}
         for loop in (op for op in body.walk() if op.code == "while"):
-            self._carried |= zip(loop.blocks[0].params, zip(loop.args, loop.blocks[1].yields, strict=True), strict=True)
+            ways = list(zip(loop.args, loop.blocks[1].yields, strict=True))
+            self._carried |= zip([*loop.blocks[0].params, *loop.results], 2 * ways, strict=True)
         self._supposed: set[tuple[Value, int]] = set()
 
     def divides(self, n: int, terms: Iterable[tuple[Monomial, int]]) -> bool:

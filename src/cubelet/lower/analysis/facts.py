@@ -143,6 +143,9 @@ class Facts:
         for param, start, end in zip(head.params, loop.args, body.yields, strict=True):
             if param.type.is_int and param not in self.inductions:
                 found[param] = self._picked(param, start, end, found)
+        ends = next((test.args for test in tests if all(arg in found and arg.type.is_int for arg in test.args)), ())
+        if ends and self.inductions.keys().isdisjoint(ends) and not body.contains("while"):
+            found |= self._closing_in(loop, ends, found)
         self.bounds |= found
         self.bounds |= zip(loop.results, found.values(), strict=True)
 
@@ -157,6 +160,25 @@ class Facts:
             elif value is not param:
                 parts.append(fixed(value) or whole(param.type))
         return hull(*parts) if within(hull(*parts), whole(param.type)) else whole(param.type)
+
+    def _closing_in(self, loop: Op, ends: list[Value], carried: dict[Value, Interval]) -> dict[Value, Interval]:
+        """The bounds of two values that stay between their starts, as in a binary search, by a guess and its proof."""
+        head, body = loop.blocks
+        starts = {end: self.interval(loop.args[head.params.index(end)]) for end in ends}
+        low, high = hull(*starts.values())
+        for guess in (
+            dict.fromkeys(ends, (low, high)),
+            dict(zip(ends, [(low + 1, high + 1), (low, high)], strict=True)),
+        ):
+            guess = {end: hull(guess[end], starts[end]) for end in ends}
+            trial = Facts(self.across_lanes)
+            trial.bounds, trial._here = self.bounds | carried | guess, dict(self._here)
+            trial._follow(head)
+            trial.assume(loop.condition, True)
+            trial._follow(body)
+            if all(within(trial.interval(body.yields[head.params.index(end)]), guess[end]) for end in ends):
+                return guess if all(within(guess[end], whole(end.type)) for end in ends) else {}
+        return {}
 
     def _is_outside(self, value: Value) -> bool:
         return value in self.bounds or fixed(value) is not None

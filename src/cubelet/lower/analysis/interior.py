@@ -1,7 +1,8 @@
 """Finds the tests that come out the same way all through the interior of a range.
 
 Bounds checks, tests for a border and clamps are mostly linear in an index. Such a test holds for a whole range of the
-index if it holds at both ends, so one test up front lets a copy of the code do without it.
+index if it holds at both ends, so one test up front lets a copy of the code do without it. The same goes for the
+counters of loops in that code.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...ir.builder import Builder, is_speculatable
 from ...ir.nodes import FALSE, TRUE, Block, Constant, Op, Param, Value
@@ -21,6 +22,14 @@ from .intervals import Interval, unwrapped, whole, within
 
 BENDS = "min", "max", "mod"  # what clamps and wrap-arounds are made of
 _ENLARGED = 1 << 10  # times, so that a small example has an interior too
+Known = dict[Value, Value]
+
+
+class _Form(NamedTuple):
+    """Of a value that is linear in what moves, and can be computed ahead of the region."""
+
+    movers: frozenset[Value]  # the indices and counters that it depends on
+    bounds: Interval
 
 
 class Interior:
@@ -32,48 +41,62 @@ class Interior:
         moving: Sequence[Value],
         only_checks: bool = False,
         keeps_bends: bool = False,
+        enters_loops: bool = False,
     ) -> None:
         """The tests are in the region's last block. `moving` are the indices. `facts` cover the whole kernel."""
         self.program, self.facts, self.moving = program, facts, moving
         self.inside = {value for block in region for value in block.definitions()}
         self.outcomes: dict[Value, Value] = {}  # what each test, clamp or wrap-around is in the interior
         self.conditions: list[tuple[str, Value, Value]] = []
-        self._forms: dict[Value, tuple[bool, Interval] | None] = {}
+        self._forms: dict[Value, _Form | None] = {}
         self._sample = functools.cache(self._find_sample)
         ops = list(region[-1].walk())
+        heads = [op.blocks[0] for op in ops if op.code == "while" and enters_loops]
+        self._counters = {
+            param: found
+            for head in heads
+            for param in head.params
+            if len(head.ops) == 1 and (found := facts.inductions.get(param)) and found.stop
+        }
+        ends = {op for head in heads for op in head.ops}  # which see a counter that has gone too far
         checked = {part for op in ops if op.code == "check" for part in conjuncts(op.args[0])}
         for op in ops:
             if op.code in (*COMPARISONS, *BENDS * (not keeps_bends)) and op.args[0].type.is_int:
-                if op.result in checked or not only_checks:
+                if op not in ends and (op.result in checked or not only_checks):
                     self._consider(op, op.result in checked)
 
-    def _form(self, value: Value) -> tuple[bool, Interval] | None:
-        """Whether a value moves, and its bounds, if it is linear and can be computed ahead of the region."""
+    def _form(self, value: Value) -> _Form | None:
         if value in self.outcomes:
             return self._form(self.outcomes[value])
         if value in self.moving or value not in self.inside:
-            return value in self.moving, self.facts.interval(value)
+            return _Form(frozenset([value] if value in self.moving else ()), self.facts.interval(value))
         if value not in self._forms:
-            self._forms[value] = self._derive_form(value.op) if value.op and is_speculatable(value.op) else None
+            self._forms[value] = self._derive_form(value)
         return self._forms[value]
 
-    def _derive_form(self, op: Op) -> tuple[bool, Interval] | None:
-        forms = [form for arg in op.args if (form := self._form(arg))]
-        if len(forms) < len(op.args) or isinstance(op.attr, tuple):
+    def _derive_form(self, value: Value) -> _Form | None:
+        op, counter = value.op, self._counters.get(value)
+        args = [counter.start, counter.stop] if counter else op.args if op and is_speculatable(op) else [None]
+        forms = [form for arg in args if arg and (form := self._form(arg))]
+        if len(forms) < len(args) or (op and isinstance(op.attr, tuple)):
             return None
-        bounds, moves = unwrapped(op, [form[1] for form in forms]), [form[0] for form in forms]
-        if bounds is None or not within(bounds, whole(op.result.type)):
-            return None if any(moves) else (False, whole(op.result.type))
+        moves = [form.movers for form in forms]
+        movers = frozenset[Value]().union(*moves)
+        if op is None:
+            return _Form(movers | {value}, self.facts.interval(value))
+        bounds = unwrapped(op, [form.bounds for form in forms])
+        if bounds is None or not within(bounds, whole(value.type)):
+            return None if movers else _Form(movers, whole(value.type))
         linear = op.code in ("add", "sub", "neg") or (op.code == "mul" and not all(moves))
-        linear = linear or (op.code in ("shl", "cast") and not any(moves[1:]) and op.result.type.is_int)
-        return (any(moves), bounds) if linear or not any(moves) else None
+        linear = linear or (op.code in ("shl", "cast") and not any(moves[1:]) and value.type.is_int)
+        return _Form(movers, bounds) if linear or not movers else None
 
     def _consider(self, op: Op, is_check: bool) -> None:
         a, b = op.args
         forms = self._form(a), self._form(b)
         if not (forms[0] and forms[1]):
             return
-        moves = forms[0][0] or forms[1][0]
+        moves = forms[0].movers | forms[1].movers
         if is_check and (op.code != "ne" or not moves):
             self._decide(op, TRUE, op.code, a, b)
             return
@@ -81,7 +104,7 @@ class Interior:
         if not moves or any(None in pair for pair in samples):
             return
         if op.code in ("below", "mod"):
-            if all(0 <= x < y for x, y in samples) and (op.code == "below" or forms[1][1][0] >= 0):
+            if all(0 <= x < y for x, y in samples) and (op.code == "below" or forms[1].bounds[0] >= 0):
                 self._decide(op, TRUE if op.code == "below" else a, "below", a, b)
         elif len({x < y for x, y in samples}) == 1 and all(x != y for x, y in samples):
             less = samples[0][0] < samples[0][1]
@@ -112,7 +135,11 @@ class Interior:
         share = quarter if value in self.moving else 2
         if induction := self.facts.inductions.get(value):
             start, stop = (self._sample(end, quarter) if end else None for end in (induction.start, induction.stop))
-            return None if start is None or stop is None else start + (stop - start) * share // 4
+            if start is None or stop is None:
+                return None
+            if value in self._counters:  # which goes all the way for each index
+                return start if quarter == 1 else stop - induction.direction * (not induction.inclusive)
+            return start + (stop - start) * share // 4
         op = value.op
         if op is None or not op.is_pure or value.type.is_float:
             return None
@@ -130,10 +157,25 @@ class Interior:
         b, flags = outer.b, []
         for corner in itertools.product(*ends):
             known = dict(zip(self.moving, corner, strict=True))
-            flags += [b.op(code, *(self._at(x, known, outer) for x in operands)) for code, *operands in self.conditions]
+            for code, *operands in self.conditions:
+                for point in self._with_counters(known, operands, outer):
+                    flags.append(b.op(code, *(self._at(x, point, outer) for x in operands)))
         return b.all(list(dict.fromkeys(flags)))
 
-    def _at(self, value: Value, known: dict[Value, Value], outer: Rewriter) -> Value:
+    def _with_counters(self, known: Known, values: list[Value], outer: Rewriter) -> list[Known]:
+        """One point for each combination of ends of the counters that these values depend on."""
+        points, forms = [known], [form for value in values if (form := self._form(value))]
+        for counter, (start, direction, _, stop, inclusive) in self._counters.items():
+            if stop and any(counter in form.movers for form in forms):
+                short = direction * (not inclusive)
+                points = [
+                    point | {counter: end}
+                    for point in points
+                    for end in (self._at(start, point, outer), outer.b.op("sub", self._at(stop, point, outer), short))
+                ]
+        return points
+
+    def _at(self, value: Value, known: Known, outer: Rewriter) -> Value:
         if value in self.outcomes:
             return self._at(self.outcomes[value], known, outer)
         if value not in known:

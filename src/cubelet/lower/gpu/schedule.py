@@ -1,13 +1,14 @@
 """Maps an `over` launch to a grid.
 
 Each unit takes a small box of indices. In the interior it runs them in step and without tests, which lets `merge`
-form 16-byte accesses. At an edge it runs them one at a time.
+form 16-byte accesses. At an edge it runs them one at a time, unless they have loops (`blocks.py`).
 """
 
 from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Sequence
 
 from ...ir.builder import Builder
 from ...ir.nodes import Op, Value
@@ -21,6 +22,7 @@ from ..atomics import wants_resident_cubes
 from ..checks import remove_checks
 from ..optional import is_optimising
 from ..over import IndexSpace, is_near, unflatten
+from .blocks import Understudy, choose_block, is_sparse
 from .coarsen import fewer_cubes
 from .stores import hold_stores
 
@@ -45,8 +47,16 @@ class _Schedule:
         self.box = dict.fromkeys(space.axes, 1)  # the indices that a unit takes along each axis
         self.early = 0  # how far before index 0 the boxes start, so that their accesses are aligned
         self.spread = False  # whether a unit's indices are a plane apart, for accesses that cannot be merged
-        if is_optimising() and not (space.has_loops or space.body.contains("print") or space.body.buffers("local")):
-            self._choose_box()
+        if is_optimising() and not (space.body.contains("print") or space.body.buffers("local")):
+            self._choose_block() if space.has_loops else self._choose_box()
+        is_few = (
+            is_optimising()
+            and space.has_loops
+            and space.crossed is None
+            and not program.is_resident
+            and is_sparse(space)
+        )
+        self.units = max(_GROUP, program.lanes) if is_few else _UNITS  # so that every multiprocessor gets some
         # The shape of a cube, if it covers a patch of the two fastest axes and not a stretch of the flattened space.
         self.slow = [axis for axis in reversed(space.axes) if axis != space.fast]
         self.slow.sort(key=lambda axis: axis != space.crossed)
@@ -57,18 +67,18 @@ class _Schedule:
         elif self.slow and program.assumptions.decide(wide):
             height = " * ".join(formula(space.extents[axis]) for axis in self.slow)
             is_flat = f"{height} < {_FEW_ROWS} and {formula(space.extents[space.fast])} >= {_LONG_ROW}"
-            self.patch = (_UNITS, 1) if program.assumptions.decide(is_flat) else (_GROUP, _UNITS // _GROUP)
-        elif self.slow and self.spread and not self._updates_along():
+            self.patch = (self.units, 1) if program.assumptions.decide(is_flat) else (_GROUP, self.units // _GROUP)
+        elif self.slow and self.spread and not (space.has_loops or self._updates_along()):
             rows, self.box[space.fast], self.spread = self.box[space.fast], 1, False  # short rows: take several
             if program.assumptions.decide(f"{formula(space.extents[self.slow[0]])} >= {8 * rows}"):
                 self.box[self.slow[0]] = rows
         self.moving = [axis for axis in space.axes if self.box[axis] > 1]
-        self.interior = space.interior(self.moving) if self.moving else None
+        self.interior = space.interior(self.moving, enters_loops=True) if self.moving else None
         self.keeps_bends = self._bends_often()
         if self.keeps_bends:
-            self.interior = space.interior(self.moving, keeps_bends=True)
+            self.interior = space.interior(self.moving, keeps_bends=True, enters_loops=True)
         # Where the only edge is the end of a row, each index that is left over gets a unit to itself.
-        is_plain = self.interior and not (self.interior.conditions or self.early or self.spread)
+        is_plain = self.interior and not (self.interior.conditions or self.early or self.spread or space.has_loops)
         self.leftovers = bool(is_plain and self.moving == [space.fast])
 
     def _bends_often(self) -> bool:
@@ -136,6 +146,19 @@ class _Schedule:
                     width *= 2  # a second load in flight keeps the memory busy while units compute
                 self.box[axis], self.early, room = width, self.early or early, room // width
 
+    def _choose_block(self) -> None:
+        """Its indices are side by side if accesses merge, as they do too where a window slides in an unrolled loop."""
+        space, looped = self.space, self.space.body.looped()
+        self.box |= choose_block(space)
+        width, loops = self.box[space.fast], [op for op in looped if op.code == "while"]
+        nested = any(loop.blocks[1].contains("while") for loop in loops)
+        counters = [param for loop in loops if not nested for param in loop.blocks[0].params]
+        self.spread = width > 1 and any(
+            self._misalignment(op, space.fast, width, counters) != 0
+            for op in space.accesses
+            if op in looped and is_near(space.stride(op, space.fast))
+        )
+
     def _is_heavy(self) -> bool:
         return self.space.body.contains(
             *(code for code, row in ROWS.items() if row.python and code not in _QUICK_FUNCTIONS)
@@ -145,7 +168,7 @@ class _Schedule:
         """The bytes from one index to the next."""
         return access.moved.size * abs(self.space.stride(access, axis) or 1)
 
-    def _misalignment(self, access: Op, axis: int, width: int) -> int | None:
+    def _misalignment(self, access: Op, axis: int, width: int, ignored: Sequence[Value] = ()) -> int | None:
         """How many indices past an aligned address index 0 is, if that is the same in all rows."""
         size, index = access.moved.size, self.space.indices[axis]
         if access.attr.buffer.align < size * width or access.attr.scale != size:
@@ -153,6 +176,7 @@ class _Schedule:
         terms = dict(self.alignment.expand(access.args[0]))
         stride, start = terms.pop((index,), 0), terms.pop((), 0)
         shorts = {self.space.indices[k] for k in range(len(self.space.extents)) if k not in self.space.axes}
+        shorts.update(value for value in ignored if (value,) in terms)
         others = [(term, n) for term, n in terms.items() if shorts.isdisjoint(term)]
         if stride and not self.alignment.divides(width, others):
             return None
@@ -161,7 +185,7 @@ class _Schedule:
     def emit(self) -> None:
         program, space, b = self.program, self.space, self.b
         width, extent = self.box[space.fast], space.extents[space.fast]
-        across = self.patch[0] if self.patch else _UNITS if not self.slow else 1
+        across = self.patch[0] if self.patch else self.units if not self.slow else 1
         if self.leftovers:
             python = f"({formula(extent)} // {width} + {formula(extent)} % {width} + {across - 1}) // {across}"
             most = (space.facts.interval(extent)[1] // width + width) // across + 1
@@ -178,11 +202,11 @@ class _Schedule:
             tiles = space.count(
                 "tiles",
                 f"{formula(self.columns)} * (({rows} + {self.patch[1] - 1}) // {self.patch[1]})",
-                SMALL // _UNITS,
+                SMALL // self.units,
             )
         else:
             tiles = space.count(
-                "tiles", f"({formula(self.columns)} * {rows} + {_UNITS - 1}) // {_UNITS}", SMALL // _UNITS
+                "tiles", f"({formula(self.columns)} * {rows} + {self.units - 1}) // {self.units}", SMALL // self.units
             )
         cubes = tiles
         if program.is_resident or space.facts.interval(tiles)[1] > SMALL:
@@ -191,14 +215,18 @@ class _Schedule:
         else:
             self._tile(b.position("cube.x", cubes))
         program.body, program.extents = prune(b.block), []
-        program.units, program.cube_count, program.cubes = (_UNITS, 1, 1), cubes, [cubes, b.constant(1), b.constant(1)]
+        program.units, program.cube_count, program.cubes = (
+            (self.units, 1, 1),
+            cubes,
+            [cubes, b.constant(1), b.constant(1)],
+        )
 
     def _corner(self, tile: Value) -> dict[int, Value]:
         """The first index of this unit's box."""
         b, space, width = self.b, self.space, self.box[self.space.fast]
-        unit = b.position("unit.pos", _UNITS)
+        unit = b.position("unit.pos", self.units)
         if self.program.lanes == _GROUP:
-            lane, plane = b.position("plane.lane", _GROUP), b.position("plane.pos", _UNITS // _GROUP)
+            lane, plane = b.position("plane.lane", _GROUP), b.position("plane.pos", self.units // _GROUP)
         else:
             lane, plane = unflatten(b, unit, [_GROUP, 0])
 
@@ -208,10 +236,12 @@ class _Schedule:
         if not self.slow:
             row = tile
             column = (
-                at(at(tile, _UNITS // _GROUP, plane), _GROUP * width, lane) if self.spread else at(tile, _UNITS, unit)
+                at(at(tile, self.units // _GROUP, plane), _GROUP * width, lane)
+                if self.spread
+                else at(tile, self.units, unit)
             )
         elif not self.patch:
-            column, row = unflatten(b, at(tile, _UNITS, unit), [self.columns, 0])
+            column, row = unflatten(b, at(tile, self.units, unit), [self.columns, 0])
         else:
             x, y = lane, plane
             if self.spread and self.patch[1] == 1:
@@ -254,12 +284,19 @@ class _Schedule:
         inside = space.is_interior(b, interior, corner, [[corner[axis], last[axis]] for axis in moving])
         inside = b.all([in_range(last, *[corner] * bool(self.early)), inside])
 
-        def whole_box() -> None:
+        def points() -> list[dict[int, Value]]:
             axes = sorted(space.axes, key=lambda axis: axis == space.fast)
-            points = [
+            return [
                 point(dict(zip(axes, ks, strict=True))) for ks in itertools.product(*(range(self.box[a]) for a in axes))
             ]
-            space.run([interior.copier(b, space.mapping(each | short)) for each in points for short in space.shorts()])
+
+        def whole_box() -> None:
+            space.run(
+                [interior.copier(b, space.mapping(each | short)) for each in points() for short in space.shorts()]
+            )
+
+        def part_of_box() -> None:
+            space.run([Understudy(b, space, corner, each | short) for each in points() for short in space.shorts()])
 
         def one_by_one(k: Value) -> None:
             single(
@@ -268,7 +305,9 @@ class _Schedule:
             )
 
         def edge() -> None:
-            if self.leftovers:
+            if space.has_loops:
+                b.branch(in_range(corner), part_of_box)
+            elif self.leftovers:
                 shift = self.box[space.fast].bit_length() - 1
                 boxes, column = b.op("shr", space.extents[space.fast], shift), b.op("shr", corner[space.fast], shift)
                 corner[space.fast] = b.op("add", b.op("shl", boxes, shift), b.op("sub", column, boxes))
@@ -279,9 +318,11 @@ class _Schedule:
         b.branch(inside, whole_box, edge)
 
 
-def schedule(program: Program) -> None:
+def schedule(program: Program) -> int:
+    """Returns how many indices a unit takes."""
     hold_stores(program)
     made = _Schedule(program)
     made.emit()
     if made.keeps_bends:  # all but the ends of a box are clear of them
         remove_checks(program, guards_bends=True)
+    return math.prod(made.box.values()) * len(made.space.shorts())
