@@ -27,6 +27,7 @@ _THRESHOLDS = {
     "cubelet.lower.gpu.coarsen._CUBES": 2,
     "cubelet.lower.gpu.schedule._LONG_ROW": 128,
     "cubelet.lower.cpu.schedule._LONG_SIDE": 8,
+    "cubelet.lower.cpu.schedule._MANY": 8,
     "cubelet.lower.cpu.schedule._MANY_ROWS": 8,
     "cubelet.lower.cpu.streams._LARGE": 64,
     "cubelet.lower.cpu.streams._LONG_ROW": 30,

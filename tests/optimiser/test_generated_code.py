@@ -157,3 +157,24 @@ def test_a_cpu_plane_is_a_vector():
 
 def test_a_cpu_tests_only_the_end_of_a_row_at_its_last_vector():
     assert "below" not in add[cb.over(1000)].compile("cpu", *(array(1000) for _ in range(3))).ir
+
+
+def test_a_short_scalar_body_is_unrolled_in_a_large_launch():
+    def loads(n):
+        x, where, out = np.arange(9, dtype="f4"), np.arange(n, dtype="i4") % 9, np.zeros(n, "f4")
+        gather[cb.over(n)](x, where, out)
+        assert np.array_equal(out, where)
+        return gather[cb.over(n)].compile("cpu", x, where, out).ir.count("load x")
+
+    assert (loads(1003), loads(300_003)) == (1, 5)
+
+
+def test_pooling_has_whole_vectors_and_leaves_its_small_output_in_the_cache():
+    @cb.kernel
+    def pool(x, out):
+        i, j = cb.indices()
+        out[i, j] = x[2 * i, 2 * j] + x[2 * i, 2 * j + 1] + x[2 * i + 1, 2 * j] + x[2 * i + 1, 2 * j + 1]
+
+    small, large = (pool[cb.over(n, n)].compile("cpu", array(2 * n, 2 * n), array(n, n)) for n in (64, 4096))
+    assert (small.ir.count("store out"), large.ir.count("store out")) == (1, 2)
+    assert "nontemporal" not in large.source

@@ -6,7 +6,7 @@ a task is one cube of one plane.
 
 from __future__ import annotations
 
-from ...ir.builder import Builder
+from ...ir.builder import CHEAP, Builder
 from ...ir.nodes import TRUE, Access, Block, Constant, Op, Param, Value
 from ...ir.program import GUESSED_TRIPS, Program, formula
 from ...ir.rewrite import Rewriter, prune
@@ -21,12 +21,15 @@ from .streams import plan_streams
 from .tiles import SHORTEST_SIDE, find_crossing, schedule_tiles
 
 _BAND = 8  # rows that go together when arrays run in different directions, so that each cache line is used up
-_TALLIES = 8  # indices to an iteration, in a scalar loop of atomics
+_COPIES = 4  # indices to an iteration, in a short scalar loop
+_TALLIES = 8  # likewise with atomics, where each copy can then have a table of its own
 _LOOP_WEIGHT = 32
 _FEW_TRIPS = 16
 _LONG_SIDE = 256  # indices, from which a variant for each length of the short side is worth compiling
 _MANY_ROWS = 4096  # likewise, for rows that would leave most lanes idle
+_MANY = 1 << 18  # indices, from which more copies of a short body are worth compiling
 _SMALL_BODY = 40  # operations
+_SIMPLE = CHEAP | {"load"}
 
 
 def vector_width(target: Target) -> int:
@@ -83,26 +86,6 @@ def _lanes(space: IndexSpace, runs: list[Run], target: Target) -> int:
     return 1 if scalar < vector else 32 if space.has_loops or _is_bytes(space) else vector_width(target)
 
 
-_SIMPLE = {
-    "add",
-    "sub",
-    "mul",
-    "neg",
-    "and",
-    "or",
-    "xor",
-    "not",
-    "shl",
-    "shr",
-    "cast",
-    "bitcast",
-    "select",
-    "min",
-    "max",
-}
-_SIMPLE |= {"lt", "le", "eq", "ne", "below", "abs", "fma", "load"}
-
-
 def work(block: Block) -> int:
     """A guess at the operations that one unit runs. A loop may be long, and threads cost little."""
     return sum(1 + sum(map(work, op.blocks)) * (GUESSED_TRIPS if op.code == "while" else 1) for op in block.ops)
@@ -122,7 +105,6 @@ def count_updates(program: Program) -> str:
 
 def _is_bytes(space: IndexSpace) -> bool:
     """Whether it works mostly on bytes, of which 32 fill a register."""
-
     has_small_floats = any(x.type.is_small for x in space.body.operands())
     return has_small_floats or all(op.attr.scale == 1 for op in space.accesses)
 
@@ -167,6 +149,29 @@ def schedule(program: Program, target: Target) -> None:
     _schedule_vectors(space, target)
 
 
+def _is_light(space: IndexSpace) -> bool:
+    return all(op.code in (*_SIMPLE, "store", "atomic", "check", "if") for op in space.body.walk())
+
+
+def _repays_more_code(space: IndexSpace) -> bool:
+    """Whether the body is short and the launch large."""
+    is_short = space.body.count_ops() <= _SMALL_BODY and is_optimising()
+    return is_short and space.program.assumptions.decide(f"{' * '.join(map(formula, space.extents))} >= {_MANY}")
+
+
+def _copies(space: IndexSpace) -> int:
+    """The indices to an iteration of a scalar loop."""
+    if not _is_light(space):
+        return 1
+    return _TALLIES if space.body.contains("atomic") else _COPIES if _repays_more_code(space) else 1
+
+
+def _minds_masks(space: IndexSpace, runs: list[Run]) -> bool:
+    """Whether whole vectors are worth a copy of the body. One with runs is slow to compile."""
+    is_wide = runs and all(space.stride(op, space.fast) is not None for op in space.accesses)
+    return _is_light(space) and (not is_wide or _repays_more_code(space))
+
+
 def _schedule_vectors(space: IndexSpace, target: Target) -> None:
     program, b = space.program, Builder()
     runs = Runs(program.assumptions, space.along[space.fast]).within(space.body)
@@ -178,10 +183,8 @@ def _schedule_vectors(space: IndexSpace, target: Target) -> None:
     counts = [space.chunks(axis, band if axis == space.crossed else 1) for axis in slow]
     total = space.count("vectors", " * ".join(map(formula, [columns, *counts])), 1 << 30) if slow else columns
     interior, extent = space.interior([space.fast]), space.extents[space.fast]
-    is_light = all(op.code in (*_SIMPLE, "store", "atomic", "check", "if") for op in space.body.walk())
-    # A mask then costs little beside the work, and a second copy would be slow to compile.
-    is_wide = runs and all(space.stride(op, space.fast) is not None for op in space.accesses)
-    hint = "rolled" if lanes > 1 else None
+    copies, hint = _copies(space) if lanes == 1 else 1, "rolled" if lanes > 1 else None
+    has_whole_copy = lanes > 1 and (interior.conditions or _minds_masks(space, runs))
 
     def vector(column: Value, point: dict[int, Value]) -> None:
         first = b.op("sub", b.op("mul", column, lanes), early or 0)
@@ -192,7 +195,7 @@ def _schedule_vectors(space: IndexSpace, target: Target) -> None:
             inside = b.op("below" if early else "lt", index, extent) if lanes > 1 else TRUE
             b.branch(inside, lambda: space.run([Rewriter(b, dict(mapping))]))
 
-        if lanes == 1 or not (interior.conditions or (is_light and not is_wide)):
+        if not has_whole_copy:
             anywhere()
             return
         whole = b.op("and", b.op("le", 0, first) if early else TRUE, b.op("lt", last, extent))
@@ -200,15 +203,15 @@ def _schedule_vectors(space: IndexSpace, target: Target) -> None:
         b.branch(clear, lambda: space.run([interior.copier(b, dict(mapping))]), anywhere)
 
     def several(column: Value, point: dict[int, Value]) -> None:
-        for k in range(_TALLIES):
+        for k in range(copies):
             vector(b.op("add", column, k), point)
 
     def run(row: Value, start: Value, stop: Value) -> None:
         point = dict(zip(slow, unflatten(b, row, counts), strict=True))
         if band == 1:
-            if lanes == 1 and is_light and space.body.contains("atomic"):  # each copy can then have a table of its own
-                end = b.op("sub", stop, b.op("and", b.op("sub", stop, start), _TALLIES - 1))
-                b.count(start, end, _TALLIES, lambda column: several(column, point))
+            if copies > 1:
+                end = b.op("sub", stop, b.op("and", b.op("sub", stop, start), copies - 1))
+                b.count(start, end, copies, lambda column: several(column, point))
                 start = end
             b.count(start, stop, 1, lambda column: vector(column, point), "column", hint)
             return

@@ -14,6 +14,7 @@ from .runs import Run
 _LARGE = 24 << 20  # bytes of one array
 _LONG_ROW = 512  # indices
 _MANY = 4  # stores, from which the chip's own prefetcher loses track
+_LEAST_SHARE = 4  # of the bytes that move, one in so many must be the output's for its lines to matter
 _LINE = 64  # bytes
 
 
@@ -51,11 +52,15 @@ def plan_streams(program: Program, space: IndexSpace, runs: list[Run], lanes: in
     store, expand = writes[0], Expander(lambda _: True)
     output, size, width = store.attr.buffer, store.attr.scale, space.stride(store, space.fast) or 1
 
+    def pace(op: Op) -> int:
+        """Bytes for each index."""
+        return int(op.attr.scale * (space.stride(op, space.fast) or 1))
+
     def is_large(op: Op) -> bool:
-        least = _LARGE // (op.attr.scale * (space.stride(op, space.fast) or 1))
+        least = _LARGE // pace(op)
         return program.assumptions.decide(f"{' * '.join(extents)} >= {least} and {extents[space.fast]} >= {_LONG_ROW}")
 
-    if not is_large(max(along, key=lambda op: op.attr.scale * (space.stride(op, space.fast) or 1))):
+    if not is_large(max(along, key=pace)):
         return None
 
     def lead(op: Op) -> int:
@@ -67,12 +72,17 @@ def plan_streams(program: Program, space: IndexSpace, runs: list[Run], lanes: in
     if max(counts.values()) > 2:  # a stencil
         program.prefetched = set({op.attr.buffer: op.attr for op in sorted(along, key=lead)}.values())
     else:
-        if len(writes) == 1 and counts[output] == 1 and store in space.body.ops and is_large(store):
+        is_minor = sum(map(pace, along)) > _LEAST_SHARE * pace(store)
+        if len(writes) == 1 and counts[output] == 1 and store in space.body.ops and not is_minor and is_large(store):
             # This saves fetching an output that is written whole. But several such streams overrun the write buffers.
             program.streamed = {output}
         inputs = {op.attr for op in along if op.attr.buffer not in space.body.written()}
-        if len(inputs) == 1:  # with more, the chip's own prefetcher has enough lines on their way
+        if (
+            len({each.buffer for each in inputs}) == 1
+        ):  # with more arrays, the chip's own prefetcher has enough lines on their way
             program.prefetched = inputs
+        if is_minor:
+            return None
     if any(space.stride(op, space.fast) is None for op in accesses):
         return None  # a load such as `scales[i // 32]` is cheapest when the vectors start at 0
     start = f"{output.argument}_pointer // {size} + {expand(store.args[0]).get((), 0)}"
