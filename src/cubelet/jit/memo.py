@@ -81,9 +81,11 @@ class Memoiser:
         run, kept = self.call.bind(packet)
         ready = self._ready(args, packet, kept)
         front = MethodType(self.write_front(scope := dict(self.objects)), otherwise)
-        others = (otherwise, front) if self.is_flat else (never, None)
+        missed, by_keyword = (otherwise, front) if self.is_flat else (never, None)
         capture = (test, self._slots(packet, "stream")[0]) if (test := self.call.capture_test) else None
-        native = repeater(args, self.defaults, list(filter(None, steps)), run, ready, self.call.fault, *others, capture)
+        native = repeater(
+            args, self.defaults, list(filter(None, steps)), run, ready, self.call.fault, missed, by_keyword, capture
+        )
         scope["native"] = native
         return Memo(native if self.is_flat else front, native) if native else None
 

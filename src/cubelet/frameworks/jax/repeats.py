@@ -17,7 +17,7 @@ from .calls import Call
 _MOST_KEYS = 512
 
 
-def _kind(thing: Any) -> Hashable:
+def _kind(thing: Any) -> tuple[Any, Any]:
     """All that a `Slot` for it follows from."""
     if isinstance(thing, jax.Array) and not isinstance(thing, jax.core.Tracer):
         return jax.Array, thing.aval

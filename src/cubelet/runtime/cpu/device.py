@@ -67,7 +67,7 @@ class Cpu(HostVisible):
             block = (np.zeros if zeroed else np.empty)(size + 64, np.uint8)
         except (MemoryError, ValueError):  # the latter is for more than the address space
             raise self.no_room(size) from None
-        start = ctypes.addressof(ctypes.c_char.from_buffer(block))
+        start = ctypes.addressof(ctypes.c_char.from_buffer(block.data))
         return Memory(start + -start % 64, Allocation(self, size, block))
 
     def wait(self) -> None:
