@@ -185,7 +185,9 @@ def main() -> int:
         table = Table(f"On {device}, µs", "cubelet", "torch" if library == "cb.Array" else library, "peer / cubelet")
         for label, (name, case, layout) in sorted(rows.items(), key=lambda row: row[1][1] == "huge"):
             size = TINY if case != "huge" else 1 << (22 if device == "cpu" else 25)
-            ours, theirs = (attempt(label, microseconds, side, name, size, layout, case == "replayed") for side in sides)
+            ours, theirs = (
+                attempt(label, microseconds, side, name, size, layout, case == "replayed") for side in sides
+            )
             table.row(label, ours, theirs, ratio(theirs, ours))
         failed |= table.failed
     return failed

@@ -1,10 +1,11 @@
-"""Time many everyday kernels beside their floor: on a GPU if there is one, or else on one CPU core and beside numba.
+"""Time many everyday kernels beside their floor and numba: on an NVIDIA GPU if there is one, or else on one CPU core.
 
 The floor is the arrays' bytes at the speed of a large copy, so kernels that compute much or read at random cannot reach
-it. A GPU's result is checked against the CPU's, and that against numba's. The rows end up ranked by their gap.
+it. Each result is checked against numba's. The rows end up ranked by their gap.
 """
 
 import functools
+import importlib
 import os
 import sys
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from contenders import sweep_bodies as bodies
 
 import cubelet as cb
 
-DEVICE = cb.devices()[:2][-1]
+DEVICE = "cuda" if "cuda" in cb.devices() else "cpu"
 SIDE = 2048 if DEVICE == "cpu" else 4096
 N, EDGES = SIDE * SIDE, 16  # elements, and a graph's edges for each node
 rng = np.random.default_rng(0)
@@ -154,18 +155,22 @@ def viewed(row: Row, arrays: list[Any]) -> tuple[Any, ...]:
     return *(x[view] for x, view in zip(arrays, row.views, strict=False)), *arrays[len(row.views) :]
 
 
-def with_cubelet(row: Row, inputs: tuple[np.ndarray, ...], device: str) -> tuple[Callable[[], None], np.ndarray]:
-    arrays = viewed(row, [*(cb.asarray(x, device=device) for x in inputs), cb.zeros(row.shape, row.dtype, device)])
-    (launch := functools.partial(each_index[cb.over(row.launch or row.shape)], row.body, arrays))()
+def with_cubelet(body: Any, shape: tuple[int, ...], arrays: tuple[Any, ...]) -> Callable[[], None]:
+    return functools.partial(each_index[cb.over(shape)], body, arrays)
+
+
+def with_numba(body: Any, shape: tuple[int, ...], arrays: tuple[Any, ...]) -> Any:
+    if DEVICE == "cpu":
+        return importlib.import_module("contenders.sweep_numba").bind(body, shape, tuple(map(np.asarray, arrays)))
+    return importlib.import_module("contenders.sweep_numba_cuda").bind(body, shape, arrays)
+
+
+def prepare(tool: Any, row: Row, inputs: list[cb.Array]) -> tuple[Callable[[], None], np.ndarray]:
+    """A launch, and what it gives the first time."""
+    arrays = viewed(row, [*inputs, cb.zeros(row.shape, row.dtype, DEVICE)])
+    cb.sync()
+    (launch := tool(row.body, row.launch or row.shape, arrays))()
     return launch, arrays[-1].numpy().copy()
-
-
-def with_numba(row: Row, inputs: tuple[np.ndarray, ...]) -> tuple[Callable[[], None], np.ndarray]:
-    from contenders.sweep_numba import bind
-
-    arrays = viewed(row, [*inputs, np.zeros(row.shape, row.dtype)])
-    (launch := bind(row.body, row.launch or row.shape, arrays))()
-    return launch, arrays[-1].copy()
 
 
 def is_right(result: np.ndarray, expected: np.ndarray, row: Row) -> bool:
@@ -177,20 +182,18 @@ def is_right(result: np.ndarray, expected: np.ndarray, row: Row) -> bool:
 def microseconds(*launches: Callable[[], object]) -> list[float]:
     if DEVICE == "cpu":
         return [1e6 * each for each in least_in_turns(launches, 7, 0.3)]
-    return [1e6 * cb.benchmark(launch, seconds=0.002).seconds for launch in launches]
+    return [1e6 * cb.benchmark(launch, seconds=0.002, device=DEVICE).seconds for launch in launches]
 
 
 def time_row(row: Row, copying: float) -> tuple[Cell, Cell, float]:
-    inputs = row.inputs()
-    ours, result = with_cubelet(row, inputs, DEVICE)
-    floor = copying * sum(x.nbytes for x in (*inputs, result))
-    peer = attempt(row.name, with_numba, row, inputs) if DEVICE == "cpu" else with_cubelet(row, inputs, "cpu")
-    if not isinstance(peer, str) and not is_right(result, peer[1], row):
-        return WRONG, None, floor
-    if isinstance(peer, str) or DEVICE != "cpu":
-        return microseconds(ours)[0], peer if isinstance(peer, str) else None, floor
+    inputs = [cb.asarray(x, device=DEVICE) for x in row.inputs()]
+    ours, result = prepare(with_cubelet, row, inputs)
+    floor = copying * (sum(x.nbytes for x in inputs) + result.nbytes)
+    peer = attempt(row.name, prepare, with_numba, row, inputs)
+    if isinstance(peer, str):
+        return microseconds(ours)[0], peer, floor
     mine, theirs = microseconds(ours, peer[0])
-    return mine, theirs, floor
+    return mine if is_right(result, peer[1], row) else WRONG, theirs, floor
 
 
 def main() -> int:
@@ -198,7 +201,7 @@ def main() -> int:
     os.environ |= {"CUBELET_THREADS": "1"} if DEVICE == "cpu" else {}
     source, copy = (cb.ops.random.uniform(8 * N, seed=0, device=DEVICE) for _ in range(2))
     copying = microseconds(lambda: cb.copy(source, copy))[0] / (2 * source.nbytes)
-    print(f"On {DEVICE}, copying {1e-3 / copying:,.0f} GB/s;", versions("numba"))
+    print(f"On {DEVICE}, copying {1e-3 / copying:,.0f} GB/s;", versions("numba", "numba-cuda"))
     table, gaps = Table("Kernel, µs", "cubelet", "numba", "floor", "numba / cubelet", "cubelet / floor"), {}
     for row in ROWS:
         if wanted(row.name, filters) or wanted(row.body.__name__, filters):

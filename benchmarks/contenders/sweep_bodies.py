@@ -83,7 +83,7 @@ def diffuse(i, j, k, x, out):
 
 def rotate(i, j, x, out):
     u, v = f32(0.875) * f32(i) + f32(0.125) * f32(j), f32(0.875) * f32(j) - f32(0.125) * f32(i)
-    a, b = math.floor(u), math.floor(v)
+    a, b = int(math.floor(u)), int(math.floor(v))  # noqa: RUF046 (numba-cuda's floor is a float)
     s, t = u - f32(a), v - f32(b)
     top = at(x, a, b) + t * (at(x, a, b + 1) - at(x, a, b))
     bottom = at(x, a + 1, b) + t * (at(x, a + 1, b + 1) - at(x, a + 1, b))
