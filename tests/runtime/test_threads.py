@@ -102,3 +102,21 @@ def test_a_fault_on_the_cpu_is_raised_in_its_own_thread():
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(faults, [0, 1] * 50)) == [False, True] * 50
+
+
+def test_each_cube_runs_once_when_threads_have_parts_of_their_own():
+    program = """
+    import numpy as np
+    import cubelet as cb
+
+    @cb.kernel
+    def count(runs, rounds):
+        for _ in range(rounds[cb.cube.pos]):
+            runs[cb.cube.pos] += 1
+
+    for cubes in 600, 601, 1000, 4099, 700_001, 600:
+        rounds = np.arange(cubes) % 7 + 1
+        count[cb.grid(cubes, 1)](runs := np.zeros(cubes, np.int64), rounds)
+        print(np.array_equal(runs, rounds))
+    """
+    assert python(program, CUBELET_THREADS="5").stdout.split() == ["True"] * 6

@@ -124,6 +124,7 @@ class Program:
         self.unaliased: set[Buffer] = set()  # read-only arguments that nothing in the launch writes
         self.leavers: Buffer | None = None  # where units say that they leave at a fault, if others need to know
         self.work = 1  # a guess at the operations in one cube, by which the CPU shares out a launch
+        self.runs_in_order = True  # whether a CPU has to start its cubes in order, as if they may hear of each other
         self.loop_bounds: list[str] = []  # which correct that guess, where they are above `GUESSED_TRIPS`
 
     @property

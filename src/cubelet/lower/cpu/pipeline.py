@@ -63,4 +63,5 @@ def lower_for_cpu(program: Program, chip: Chip) -> list[Message]:
     join_runs(program)
     lanes = across_plane(program, lockstep=True)
     narrow(program, wanted=lambda value: lanes[value] is None)
+    program.runs_in_order = program.body.contains("atomic", "fence", "call", "claim")
     return messages

@@ -35,7 +35,7 @@ class Cpu(HostVisible):
         least: Any = -(-_WORK_FOR_A_TASK // max(1, program.work))  # cubes that are worth a task
         if least != 1 and program.loop_bounds:
             least = f"-({-least * GUESSED_TRIPS} // max({GUESSED_TRIPS}, {', '.join(program.loop_bounds)}))"
-        header = library[code.entry], formula(program.cube_count), least
+        header = library[code.entry], formula(program.cube_count), least, int(program.runs_in_order)
         fields = [("Q", str(python)) for python in header]
         fields += [(f"{kind}0Q", python) for kind, python in argument_fields(code, arguments)]
 

@@ -1,7 +1,8 @@
 """The threads that share a launch. They are native, and never hold the GIL.
 
-A launch's arguments begin with its task, its count of cubes, and the fewest cubes worth a task. Threads claim ranges
-of cubes in order, so a cube may wait for an earlier one. The caller works too, and never waits for a thread to wake.
+A launch's arguments begin with its task, its count of cubes, the fewest cubes worth a task, and whether threads must
+claim ranges of cubes in order, so that one may wait for an earlier one. If not, each thread starts on a part of its
+own, which its caches may still hold from the last launch. The caller works too, and never waits for a thread to wake.
 If it is Python's main thread, it runs the handlers of signals as it goes, and an exception from one ends the launch.
 """
 
@@ -23,8 +24,8 @@ MAX_THREADS = 1024
 INTERRUPTED = -1  # in a record, in place of a fault's number. The parts of an exception follow.
 
 _SOURCE = """
-; The arguments, the cubes in a range, the next cube, a fault's record, @must_stop and @claim.
-%Job = type { ptr, i64, i64, ptr, ptr, ptr }
+; The arguments, the cubes in a range, the next cube, a fault's record, @must_stop, @claim, and the count of parts.
+%Job = type { ptr, i64, i64, ptr, ptr, ptr, i64 }
 @main = global i32 0  ; the low bits of the main thread's identifier
 @attended = internal global i64 0  ; the eighth of a second in which it last ran the handlers
 @threads = global i64 1
@@ -33,6 +34,7 @@ _SOURCE = """
 @job = internal global ptr null
 @epoch = internal global i64 0, align 64  ; counts jobs
 @helping = internal global i64 0, align 64  ; workers that may be looking at the job
+@nexts = internal global [1024 x [8 x i64]] zeroinitializer, align 64  ; the next cube of each part but the first
 @asleep = internal global [1024 x i64] zeroinitializer, align 64
 @alarms = internal global [1024 x ptr] zeroinitializer
 
@@ -96,32 +98,30 @@ define internal i64 @claim(ptr %failed) {  ; for a task that goes on to the next
   ret i64 %claimed
 }
 
-define internal void @work(ptr %job) {
+define internal void @work(ptr %job, ptr %next, i64 %start, i64 %stop) {  ; `next` counts from `start`
   %arguments = load ptr, ptr %job
   %task = load ptr, ptr %arguments
-  %count.at = getelementptr i64, ptr %arguments, i64 1
-  %count = load i64, ptr %count.at
-  %own = getelementptr i64, ptr %arguments, i64 3
+  %own = getelementptr i64, ptr %arguments, i64 4
   %size.at = getelementptr %Job, ptr %job, i32 0, i32 1
   %size = load i64, ptr %size.at
-  %next = getelementptr %Job, ptr %job, i32 0, i32 2
   %failed = getelementptr %Job, ptr %job, i32 0, i32 3
   br label %claim
 claim:
-  %first = atomicrmw add ptr %next, i64 %size monotonic
+  %taken = atomicrmw add ptr %next, i64 %size monotonic
+  %first = add i64 %start, %taken
   %fault = load atomic ptr, ptr %failed monotonic, align 8
-  %more = icmp ult i64 %first, %count
+  %more = icmp ult i64 %first, %stop
   %well = icmp eq ptr %fault, null
   %go = and i1 %more, %well
   br i1 %go, label %run, label %done
 run:
   %end = add i64 %first, %size
-  %last = call i64 @llvm.umin.i64(i64 %end, i64 %count)
+  %last = call i64 @llvm.umin.i64(i64 %end, i64 %stop)
   %record = call ptr %task(ptr %own, i64 %first, i64 %last, ptr %failed)
   %ok = icmp eq ptr %record, null
   br i1 %ok, label %ran, label %report
 ran:
-  %any = icmp ult i64 %last, %count
+  %any = icmp ult i64 %last, %stop
   br i1 %any, label %pause, label %done
 pause:
   call i32 @must_stop(ptr %failed)
@@ -132,6 +132,42 @@ report:
   %spare = select i1 %won, ptr null, ptr %record
   call void @free(ptr %spare)
   br label %done
+done:
+  ret void
+}
+
+define internal void @share(ptr %job, i64 %thread) {  ; its own part, and then what is left of the others
+entry:
+  %arguments = load ptr, ptr %job
+  %count.at = getelementptr i64, ptr %arguments, i64 1
+  %count = load i64, ptr %count.at
+  %parts.at = getelementptr %Job, ptr %job, i32 0, i32 6
+  %parts = load i64, ptr %parts.at
+  %before = sub i64 %count, 1
+  %shorter = udiv i64 %before, %parts
+  %length = add i64 %shorter, 1
+  %first.next = getelementptr %Job, ptr %job, i32 0, i32 2
+  br label %each
+each:
+  %k = phi i64 [0, %entry], [%following, %look], [%following, %join]
+  %more = icmp ult i64 %k, %parts
+  br i1 %more, label %look, label %done
+look:
+  %following = add i64 %k, 1
+  %turn = add i64 %thread, %k
+  %part = urem i64 %turn, %parts
+  %start = mul i64 %part, %length
+  %is.first = icmp eq i64 %part, 0
+  %later.next = getelementptr [8 x i64], ptr @nexts, i64 %part
+  %next = select i1 %is.first, ptr %first.next, ptr %later.next
+  %taken = load atomic i64, ptr %next monotonic, align 8
+  %has.some = icmp ult i64 %taken, %length
+  br i1 %has.some, label %join, label %each
+join:
+  %end = add i64 %start, %length
+  %stop = call i64 @llvm.umin.i64(i64 %end, i64 %count)
+  call void @work(ptr %job, ptr %next, i64 %start, i64 %stop)
+  br label %each
 done:
   ret void
 }
@@ -150,7 +186,7 @@ help:
   %none = icmp eq ptr %job, null
   br i1 %none, label %leave, label %join
 join:
-  call void @work(ptr %job)
+  call void @share(ptr %job, i64 %k)
   br label %leave
 leave:
   atomicrmw sub ptr @helping, i64 1 seq_cst
@@ -239,7 +275,8 @@ try:
   %free = icmp eq i64 %was, 0
   br i1 %free, label %share, label %alone
 alone:
-  call void @work(ptr %job)
+  %next = getelementptr %Job, ptr %job, i32 0, i32 2
+  call void @work(ptr %job, ptr %next, i64 0, i64 %count)
   br label %done
 share:
   %ranges = mul i64 %threads, 32
@@ -247,10 +284,18 @@ share:
   %worthwhile = call i64 @llvm.umax.i64(i64 %even, i64 %least)
   %size = call i64 @llvm.umin.i64(i64 %worthwhile, i64 65536)
   store i64 %size, ptr %size.at
+  %in.order.at = getelementptr i64, ptr %arguments, i64 3
+  %in.order = load i64, ptr %in.order.at
+  %is.whole = trunc i64 %in.order to i1
+  %parts = select i1 %is.whole, i64 1, i64 %threads
+  %parts.at = getelementptr %Job, ptr %job, i32 0, i32 6
+  store i64 %parts, ptr %parts.at
+  %bytes = mul i64 %parts, 64
+  call void @llvm.memset.p0.i64(ptr @nexts, i8 0, i64 %bytes, i1 false)
   store atomic ptr %job, ptr @job seq_cst, align 8
   atomicrmw add ptr @epoch, i64 1 seq_cst
   call void @rouse(i64 %threads)
-  call void @work(ptr %job)
+  call void @share(ptr %job, i64 0)
   store atomic ptr null, ptr @job seq_cst, align 8
   br label %wait
 wait:
@@ -298,6 +343,7 @@ declare ptr @PyThread_allocate_lock()
 declare i32 @PyThread_acquire_lock(ptr, i32)
 declare void @PyThread_release_lock(ptr)
 declare i64 @PyThread_start_new_thread(ptr, ptr)
+declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
 declare i64 @llvm.umin.i64(i64, i64)
 declare i64 @llvm.umax.i64(i64, i64)
 """
