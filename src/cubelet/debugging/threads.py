@@ -9,18 +9,18 @@ from typing import Any
 
 from ..runtime.device import Call, address
 
-HEADER = 3  # fields before the kernel's arguments: its task, its count of cubes, and the fewest that are worth a task
+HEADER = 4  # fields before the kernel's arguments, which `runtime.cpu.pool` describes
 Task = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
 
 
 def alone(values: list[Any]) -> list[Any]:
     """Those of a launch that only the calling thread runs."""
-    return [values[0], values[1], values[1], *values[HEADER:]]
+    return [values[0], values[1], values[1], *values[3:]]
 
 
 def launch(call: Call, values: list[Any], place: int, make: Callable[[], int], is_alone: bool) -> None:
     """`make` gives a thread its value at a `place`. Each thread gets its cubes in ascending order."""
-    entry, count, least = values[:HEADER]
+    entry, count, least, _ = values[:HEADER]
 
     def own_values() -> list[Any]:
         return [*values[:place], make(), *values[place + 1 :]]
