@@ -174,6 +174,7 @@ def iteration_tools(a, b):
         sum(map(lambda x, y: x * y, (a, b), (3, 4))),
         sum(filter(lambda x: x > 0, (a, b, 1))),
         functools.reduce(lambda x, y: x * 2 + y, range(a), b),
+        functools.reduce(lambda x, y: 7 if x is None else x + y, (a, b), None),
         [x - y for x, y in itertools.product((a, b), (1, 2))],
         [x - y for x, y in itertools.pairwise((a, b, 5))],
         list(itertools.accumulate((a, b, 5))),

@@ -183,3 +183,35 @@ def test_an_index_out_of_range_is_a_fault(run, access, words):
 
     with pytest.raises(IndexError, match=words):
         run(fetch[cb.over(1)], np.zeros((2, 3), run.float))
+
+
+def shifts(a, b):
+    a[1:, :-1] = b[:-1, 1:]
+    a[:-1, 1:] = b[1:, :-1]
+    a[:, 1:] = b[1, :-1]
+    a[0, :2] = b[0, 2:4][::-1]
+
+
+@pytest.mark.parametrize("layout", [np.asarray, np.transpose, np.flipud], ids=by_name)
+def test_a_copy_between_views_that_overlap_reads_before_it_writes(run, layout):
+    @cb.kernel
+    def within(a):
+        shifts(a, a)
+
+    expected, one, twice = (layout(np.arange(20).reshape(4, 5)) for _ in range(3))
+    shifts(expected, expected)
+    between = cb.kernel(shifts)[cb.over(1)]
+    run(within[cb.over(1)], one)
+    run(between, twice, twice)
+    np.testing.assert_equal([one, twice], [expected, expected])
+
+
+def test_a_copy_that_no_order_would_get_right_is_a_fault(run):
+    @cb.kernel
+    def reverse(x, out):
+        out[:] = x[::-1]
+
+    run(reverse[cb.over(1)], x := np.arange(4), out := np.zeros(4, int))
+    assert out.tolist() == [3, 2, 1, 0]
+    with pytest.raises(ValueError, match="this part of out overlaps its source in x, and has other strides"):
+        run(reverse[cb.over(1)], x, x)

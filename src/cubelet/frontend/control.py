@@ -145,9 +145,8 @@ def call_inline(ctx: Context, code: control.InlineCode, args: Any, kwargs: dict[
 
 def _operand(ctx: Context, thing: Any) -> Value:
     if isinstance(thing, View):
-        for extent, stride in thing.axes[-1:]:
-            dense = ctx.b.op("or", ctx.b.op("eq", stride, thing.dtype.size // thing.scale), ctx.b.op("le", extent, 1))
-            ctx.check(dense, ValueError, f"for inline code, the last axis of {thing.buffer.name} must be contiguous")
+        if thing.axes:
+            thing.require_contiguous("for inline code")
         if thing.buffer.swizzle:
             raise ctx.error("inline code cannot index swizzled memory", "declare it without `swizzle`")
         return thing.pointer()

@@ -141,18 +141,14 @@ def _allows(view: View, width: int) -> bool:
 @implements(memory.aligned)
 def _aligned(ctx: Context, row: Any, width: Any) -> tuple[View, View, View]:
     """The split follows from the row's place in its array and not from an address, so sums keep their order."""
-    b, view, count = (
-        ctx.b,
-        tensor_argument(ctx, row, "aligned"),
-        known_int(ctx, width, "a vector needs a compile-time width"),
-    )
+    b, view = ctx.b, tensor_argument(ctx, row, "aligned")
+    count = known_int(ctx, width, "a vector needs a compile-time width")
     if len(view.axes) != 1 or not isinstance(view.dtype, DType) or count < 1 or count & count - 1:
         raise ctx.error("`aligned` takes a row of numbers, and a power of two", "index the tensor down to one axis")
     ((length, stride),), start, lanes = view.axes, view.offset, ctx.native(vector, view.dtype, count)
     step, shift, before = view.dtype.size // view.scale, count.bit_length() - 1, b.value(0)
     if count > 1:
-        dense = b.op("or", b.op("eq", stride, step), b.op("le", length, 1))
-        ctx.check(dense, ValueError, f"to be split into vectors, a row of {view.buffer.name} must be contiguous")
+        view.require_contiguous("to be split into vectors")
         stride = b.constant(step)
         if step == 1 and not divides(ctx, count, start):
             start = b.op("mul", b.op("shr", b.op("add", start, count - 1), shift), count)

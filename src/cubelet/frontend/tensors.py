@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,6 +12,7 @@ from ..ir.builder import Operand
 from ..ir.nodes import FALSE, TRUE, Access, Buffer, Constant, Param, Value
 from ..ir.types import DType, as_dtype, boolean, i64, u8
 from ..lang.vectors import Vector, VectorType
+from . import overlaps
 from .bits import regroup
 from .context import Context, listed
 from .numbers import Runtime, as_index, cast, describe, integer, lift, number
@@ -123,6 +124,12 @@ class View(Runtime):
             "work on its elements, as in `sum(t)` or a `for` loop: it has only " + ", ".join(ATTRIBUTES),
         )
 
+    def require_contiguous(self, purpose: str) -> None:
+        """Along its last axis."""
+        b, (extent, stride) = self.ctx.b, self.axes[-1]
+        dense = b.op("or", b.op("eq", stride, self.dtype.size // self.scale), b.op("le", extent, 1))
+        self.ctx.check(dense, ValueError, f"{purpose}, the last axis of {self.buffer.name} must be contiguous")
+
     def view(self, dtype: Any) -> View:
         """The same bytes as another type. As in NumPy, the last axis grows or shrinks to suit."""
         ctx, b, type = self.ctx, self.ctx.b, element_argument(self.ctx, dtype)
@@ -132,10 +139,8 @@ class View(Runtime):
             if not self.axes:
                 cause = f"a tensor with no axes cannot be viewed as the wider or narrower {type}"
                 raise ctx.error(cause, "use `cb.bitcast`")
-            extent, stride = self.axes[-1]
-            dense = b.op("or", b.op("eq", stride, self.dtype.size // self.scale), b.op("le", extent, 1))
-            gaps = f"to be viewed as {type}, the last axis of {self.buffer.name} must be contiguous"
-            ctx.check(dense, ValueError, gaps)
+            self.require_contiguous(f"to be viewed as {type}")
+            extent = self.axes[-1][0]
             size = b.op("mul", extent, self.dtype.size)
             count, rest = _divide(ctx, extent, self.dtype.size, type.size)
             ragged = f" bytes, which is not a whole number of {type}"
@@ -209,10 +214,12 @@ class View(Runtime):
         stop = bound(item.stop, b.op("select", forward, high, low))
         return start, range_length(ctx, start, stop, step), step
 
+    def _row(self, i: Operand) -> View:
+        return self.with_layout(self.moved(self.offset, i, self.axes[0][1]), self.axes[1:])
+
     def item(self, i: Value) -> Any:
         """`self[i]`, for an `i` that is known to be in range."""
-        offset = self.moved(self.offset, i, self.axes[0][1])
-        return self.with_layout(offset, self.axes[1:]).read()
+        return self._row(i).read()
 
     def read(self) -> Any:
         """The element, if the view has no axes."""
@@ -248,22 +255,18 @@ class View(Runtime):
             self._store(value)
             return
         rank = _rank(value, of_vectors=isinstance(self.dtype, VectorType))
-        extent, stride = self.axes[0]
-
-        def row(i: Operand) -> View:
-            return self.with_layout(self.moved(self.offset, i, stride), self.axes[1:])
-
+        extent = self.axes[0][0]
         if rank > len(self.axes):
             raise ctx.error(f"{describe(value)} has too many axes to be stored in {self!r}", "index it further")
         if rank < len(self.axes):
-            b.count(0, extent, 1, lambda i: row(i).assign(value))
+            self._spread(value)
         elif isinstance(value, View):
-            self._copy(value, row)
+            self._copy(value)
         else:
             mismatch = f"cannot store {len(value)} values in a row of {self.buffer.name} with length "
             ctx.check(b.op("eq", extent, len(value)), IndexError, mismatch, extent)
             for k, part in enumerate(value):
-                row(k).assign(part)
+                self._row(k).assign(part)
 
     def pointer(self, update: str = "") -> Value:
         """To its first element, for an instruction or inline code. The `update` is "load" if that only reads."""
@@ -281,26 +284,42 @@ class View(Runtime):
         parts = regroup(ctx.b, lanes, element.lane_bits, u8, 8) if element.is_packed else lanes
         self.lanes().assign([number(ctx, part) for part in parts])
 
-    def _copy(self, source: View, row: Callable[[Operand], View]) -> None:
-        """Copy a view of the same rank. Like `memmove`, it goes backwards if that would otherwise undo its work."""
-        ctx, b = self.ctx, self.ctx.b
-        extent, stride = self.axes[0]
-        other = source.axes[0][0]
-        ctx.check(b.op("eq", extent, other), IndexError, "cannot store ", other, " values in a row of length ", extent)
-        backwards: Value = FALSE
-        if source.buffer is self.buffer:
-            if any(mine[1] is not theirs[1] for mine, theirs in zip(self.axes, source.axes, strict=True)):
-                raise ctx.error(
-                    "these views of one tensor have different strides, so the copy could overwrite its own source",
-                    "copy element by element, in the order that you need",
-                )
-            backwards = b.op(
-                "eq", b.cast(b.op("lt", source.offset, self.offset), i64), b.cast(b.op("lt", 0, stride), i64)
-            )
+    def _spread(self, value: Any) -> None:
+        """Store a value of a lower rank in each row. If that might change it, the first row stands in for it."""
+        b, extent = self.ctx.b, self.axes[0][0]
+
+        def by_the_first() -> None:
+            (first := self._row(0)).assign(value)
+            b.count(1, extent, 1, lambda i: self._row(i)._copy_rows(first, None))
+
+        if isinstance(value, View) and value.axes and overlaps.may_share(self, value):
+            b.branch(b.op("lt", 0, extent), by_the_first)
+        else:
+            b.count(0, extent, 1, lambda i: self._row(i).assign(value))
+
+    def _copy(self, source: View) -> None:
+        """Copy a view of the same rank."""
+        if not overlaps.may_share(self, source):
+            return self._copy_rows(source, None)
+        for (extent, _), (other, _) in zip(self.axes, source.axes, strict=True):
+            self._require_length(extent, other)
+        target, source, is_lower = overlaps.arranged(self, source)
+        return target._copy_rows(source, is_lower)
+
+    def _require_length(self, extent: Value, other: Value) -> None:
+        parts = "cannot store ", other, " values in a row of length ", extent
+        self.ctx.check(self.ctx.b.op("eq", extent, other), IndexError, *parts)
+
+    def _copy_rows(self, source: View, is_lower: Value | None) -> None:
+        """Like `memmove`, it starts from the highest address if the source `is_lower`."""
+        b, (extent, stride) = self.ctx.b, self.axes[0]
+        self._require_length(extent, source.axes[0][0])
+        backwards = b.op("eq", b.cast(is_lower, i64), b.cast(b.op("lt", 0, stride), i64)) if is_lower else FALSE
 
         def copy(k: Value) -> None:
             i = b.op("select", backwards, b.op("sub", b.op("sub", extent, 1), k), k)
-            row(i).assign(source.item(i))
+            row, item = self._row(i), source.item(i)
+            row._copy_rows(item, is_lower) if row.axes else row.assign(item)
 
         b.count(0, extent, 1, copy)
 

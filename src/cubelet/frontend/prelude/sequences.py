@@ -27,7 +27,7 @@ def all_(items: Any) -> Any:
 def reduce(combine: Any, items: Any, /, *initial: Any) -> Any:
     result = initial[0] if initial else None
     for item in items:
-        result = item if result is None else combine(result, item)
+        result = item if not initial and result is None else combine(result, item)
     return result
 
 
