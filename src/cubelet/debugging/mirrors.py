@@ -9,20 +9,9 @@ from ..ir.nodes import Buffer
 from ..runtime.array import Array
 from ..runtime.device import Device
 from ..runtime.devices import get_device
+from ..runtime.overlaps import overlapping
 
 _ALIGNMENT = 64
-
-
-def overlapping(arrays: Mapping[Buffer, Array]) -> list[tuple[int, int, list[Buffer]]]:
-    """Each range of addresses that some of them cover, and which those are."""
-    found: list[tuple[int, int, list[Buffer]]] = []
-    for buffer, array in sorted(arrays.items(), key=lambda item: item[1].pointer + item[1].extent[0]):
-        start, end = (array.pointer + reach for reach in array.extent)
-        if end > start and found and start < found[-1][1]:
-            found[-1] = found[-1][0], max(end, found[-1][1]), [*found[-1][2], buffer]
-        elif end > start:
-            found.append((start, end, [buffer]))
-    return found
 
 
 @contextlib.contextmanager

@@ -35,6 +35,7 @@ from ..targets import Target
 from . import mirrors, threads
 from .outside import Outside, layout_of
 from .places import Geometry, make_grid
+from .sanitizer import probing
 from .sanitizer.engines import Engines
 from .sanitizer.probes import Probes
 from .sanitizer.reports import Reporter
@@ -128,7 +129,7 @@ class Inspected(Variant):
         if program.cluster_size == 1 and not program.body.contains("wait"):
             choose_lanes(program, host)
         if self._probes:
-            self._probes.insert()
+            probing.insert(self._probes)
         if self._stops:
             self._stops.insert()
 

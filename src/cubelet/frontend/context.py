@@ -14,7 +14,7 @@ from ..ir.builder import Builder
 from ..ir.nodes import FALSE, Buffer, Value
 from ..ir.program import Program
 from ..ir.source import CompileError, Field, Message, Span
-from ..ir.types import DType, i64, unsigned
+from ..ir.types import DType
 from ..targets import Target
 from .journal import Journal, Slot
 from .reads import Reads, fields, is_record, reachable
@@ -74,7 +74,9 @@ class Frame:
         self.is_kernel = True  # until it is called
         self.internal = is_ours(function.__globals__.get("__name__") or "")
         self.is_hidden = self.internal  # from the lines that errors show
-        self.in_library = is_in_ops(function)  # or is cubelet's own, and called from there
+        # Whether it is in `cb.ops`, or is cubelet's own and called from there. Then its indices can go unchecked, and
+        # what its run-time loops assign is never needed while compiling, so that one pass over each is enough.
+        self.in_library = is_in_ops(function)
         self.captured = False  # by a nested function, which may outlive it
         # Exits are data: `live` is whether the unit goes on to the next statement.
         self.flow: dict[str, Any] = journal.adopt({"live": True, "returned": False})
@@ -190,10 +192,7 @@ class Context:
     def message(
         self, parts: Sequence[str | tuple[Field, Value]], exception: type[BaseException] | None = None
     ) -> tuple[Message, list[Value]]:
-        words = []
-        for value in (part[1] for part in parts if not isinstance(part, str)):
-            bits = self.b.bitcast(value, unsigned(value.type.bits)) if value.type.is_float else value
-            words.append(self.b.cast(bits, i64))
+        words = [self.b.word(part[1]) for part in parts if not isinstance(part, str)]
         return Message((part if isinstance(part, str) else part[0] for part in parts), exception), words
 
     @property

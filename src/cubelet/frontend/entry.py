@@ -14,7 +14,7 @@ from ..ir.rewrite import prune
 from ..ir.source import CompileError, Span
 from ..ir.types import DType, f32, f64, i64
 from ..targets import Target
-from . import calls, maths, source  # noqa: F401 (importing `maths` registers its handlers)
+from . import atomics, calls, maths, planes, source  # noqa: F401 (importing a module registers its handlers)
 from .context import Context, Refusal, Unreachable
 from .numbers import cast, kind_of, lift, number
 from .reads import Reads

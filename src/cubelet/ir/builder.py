@@ -126,6 +126,10 @@ class Builder:
     def bitcast(self, value: Value, type: DType) -> Value:
         return self.pure("bitcast", [value], type, None)
 
+    def word(self, value: Value) -> Value:
+        """Its bits as an `i64`, which is how a number of any type travels to the host."""
+        return self.cast(self.bitcast(value, unsigned(value.type.bits)) if value.type.is_float else value, i64)
+
     def from_bits(self, bits: int, type: DType) -> Value:
         return (
             self.constant(bits, type)

@@ -95,7 +95,7 @@ def prune(body: Block) -> Block:
                     feeds[param], feeds[result] = [first, then], [param, *control]
             else:
                 feeds.update(dict.fromkeys(op.results, control))
-            nested = op.blocks and [survey(inner) for inner in op.blocks]
+            nested = [survey(inner) for inner in op.blocks] if op.blocks else ()
             if (op.code in EFFECTS or any(nested)) and not (op.code == "while" and _never_runs(op)):
                 kept.add(op)
                 pending.extend(control)

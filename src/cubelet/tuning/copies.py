@@ -15,6 +15,7 @@ from ..lang.positions import indices
 from ..runtime.array import Array, empty
 from ..runtime.devices import get_device
 from ..runtime.foreign import wrap
+from ..runtime.overlaps import bounds, overlapping
 from .arguments import leaves, replaced
 
 _ALIGNMENT = 256
@@ -40,11 +41,6 @@ def as_array(thing: Any) -> Array | None:
     except (TypeError, ValueError, BufferError, RuntimeError):
         return None
     return array if array is not None and array.size else None
-
-
-def bounds(x: Array) -> tuple[int, int]:
-    start, end = x.extent
-    return x.pointer + start, x.pointer + end
 
 
 def place(x: Array) -> tuple[Any, ...]:
@@ -129,7 +125,7 @@ class Sandbox:
         found = {path: x for path, thing in things.items() if _library(thing) and (x := as_array(thing)) is not None}
         self.arrays: dict[str, tuple[Array, Array]] = {}  # by path, the caller's and the copy
         self._copies: list[Copy] = []
-        for paths in _overlapping(found):
+        for _, _, paths in overlapping(found):
             group = [found[path] for path in paths]
             if any(x.writeable for x in group):
                 copy = Copy(*group)
@@ -151,16 +147,3 @@ class Sandbox:
             return made.get(id(thing), thing)
 
         return {name: replaced(thing, name, stand_in) for name, thing in self._arguments.items()}
-
-
-def _overlapping(arrays: Mapping[str, Array]) -> list[list[str]]:
-    """Their names, in groups that share no bytes, each from its lowest address."""
-    groups: list[list[str]] = []
-    reach = "", 0
-    for path, x in sorted(arrays.items(), key=lambda item: (item[1].device, bounds(item[1]))):
-        start, end = bounds(x)
-        if (x.device, start) >= reach:
-            groups.append([])
-        groups[-1].append(path)
-        reach = max(reach, (x.device, end))
-    return groups

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ...ir.nodes import Block, Op, Value
+from ...lower.analysis.polynomials import place_of
 from ...lower.cpu.runs import linear_forms
 from .routines import state
 from .sites import Site
@@ -28,9 +29,9 @@ def merged(body: Block, sites: Mapping[Op, Site]) -> dict[Op, Probe]:
     probes, expand = {op: Probe(site, op.args[0]) for op, site in sites.items()}, linear_forms()
 
     def place(op: Op, skip: int = 0) -> object:
-        site, form = probes[op].site, expand(probes[op].offset)
-        terms = frozenset(item for item in form.items() if item[0])
-        return site.buffer, site.scale, site.engine, op.attr.is_remote, terms, form.get((), 0) * site.scale + skip
+        site = probes[op].site
+        terms, constant = place_of(expand(probes[op].offset), site.scale)
+        return site.buffer, site.scale, site.engine, op.attr.is_remote, terms, constant + skip
 
     def drop_loads(ops: list[Op]) -> None:
         """A store conflicts with all that a load does, so it can stand for one after it, or on its own line."""

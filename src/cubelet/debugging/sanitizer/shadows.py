@@ -12,7 +12,7 @@ import numpy as np
 
 from ...ir.nodes import Buffer
 from ...runtime.array import Array
-from ..mirrors import overlapping
+from ...runtime.overlaps import overlapping
 from .blanks import Blanks
 from .probes import Probes
 from .routines import state

@@ -8,13 +8,12 @@ from collections.abc import Sequence
 from types import CodeType
 from typing import Any
 
-from ...frontend import host
+from ...frontend import host, source
 from ...frontend.context import Context, Frame
 from ...ir.nodes import Access, Buffer, Op, Value
 from ...ir.program import Program
 from ...ir.rewrite import Rewriter
 from ...ir.source import Message, Span
-from ...ir.types import i64, unsigned
 from ...runtime.device import address
 from ..outside import Outside
 from ..places import Geometry
@@ -27,9 +26,7 @@ _QUIT = Message(["the debugger has ended the launch"], RuntimeError)
 
 def _code_of(frame: Frame, line: int) -> CodeType:
     """That of the frame's function, or of the one in it that the frame is for."""
-    found = [frame.function.__code__]
-    for code in found:
-        found += [each for each in code.co_consts if isinstance(each, CodeType)]
+    found = source.with_inner(frame.function.__code__)
     named = [code for code in found if code.co_name == frame.name and code.co_firstlineno <= line]
     return max(named, key=lambda code: code.co_firstlineno, default=found[0])
 
@@ -108,9 +105,6 @@ class _Calls(Rewriter):
             op.attr = op.attr.changed(buffer=self._in_shared(local))
         return super().rewrite(op, args)
 
-    def _word(self, value: Value) -> Value:
-        return self.b.cast(self.b.bitcast(value, unsigned(value.type.bits)) if value.type.is_float else value, i64)
-
     def _address(self, buffer: Buffer) -> Value:
         whole = self._in_shared(buffer) if buffer.space == "local" else buffer
         return self.b.emit("address", [self.b.constant(0)], [whole.type], Access(whole, update="load")).result
@@ -119,7 +113,7 @@ class _Calls(Rewriter):
         b, stops, given = self.b, self.stops, iter(values)
 
         def call() -> None:
-            words = [self._address(x) if isinstance(x, Buffer) else self._word(next(given)) for x in stop.operands]
+            words = [self._address(x) if isinstance(x, Buffer) else b.word(next(given)) for x in stop.operands]
             function = stops.outside.function("stop", address(session.on_stop))
             b.emit("call", [function, b.constant(len(stops.stops)), self.cube, self.unit, *words], attr=())
             b.check(b.op("eq", b.load(self.memory, QUITS), 0), lambda: (_QUIT, []))

@@ -12,7 +12,7 @@ from ...frontend.context import Context
 from ...frontend.joins import Union
 from ...frontend.journal import UNBOUND, Sentinel
 from ...frontend.numbers import Number, Range, Runtime
-from ...frontend.reads import fields
+from ...frontend.reads import fields, is_record
 from ...frontend.tensors import View, stored_as
 from ...ir.nodes import Buffer, Constant, Value
 from ...lang.vectors import Vector, VectorType
@@ -72,7 +72,7 @@ class Captured:
             return lambda words: {key: item(words) for key, item in named.items()}
         if isinstance(thing, Sentinel):
             return lambda _: UNBOUND
-        if not (is_own or hasattr(kind, "__dataclass_fields__")) or not fields(thing):
+        if not (is_own or is_record(thing)) or not fields(thing):
             return lambda _: thing
         parts = {name: self.maker(getattr(thing, name), depth) for name in fields(thing)}
 

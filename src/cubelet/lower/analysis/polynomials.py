@@ -3,11 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from ...ir.nodes import Constant, Op, Value
 
 Monomial = tuple[Value, ...]  # in order of serial; the empty one is the constant term
 Polynomial = dict[Monomial, int]
+
+
+class Place(NamedTuple):
+    """An offset, as the part that is known only at run time, which neighbouring accesses share, plus a constant."""
+
+    terms: frozenset[tuple[Monomial, int]]
+    constant: int
+
+
+def place_of(p: Polynomial, scale: int = 1) -> Place:
+    return Place(frozenset((term, n * scale) for term, n in p.items() if term), p.get((), 0) * scale)
 
 
 def constant(n: int) -> Polynomial:

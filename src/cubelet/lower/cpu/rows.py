@@ -10,7 +10,7 @@ from ...ir.ops import EFFECTS
 from ...ir.program import Program
 from ...ir.rewrite import Rewriter, prune
 from ..analysis.facts import Facts
-from ..analysis.polynomials import Monomial
+from ..analysis.polynomials import Monomial, place_of
 from ..optional import optional
 from .runs import LONGEST, accesses_in, linear_forms, params_in
 
@@ -24,9 +24,8 @@ def fix_strides(program: Program) -> None:
     rows: dict[tuple[Buffer, frozenset[tuple[Monomial, int]]], set[int]] = {}
     for op in program.body.walk():
         if op.code in ("load", "store"):
-            terms = dict(expand(op.args[0]))
-            column = terms.pop((), 0)
-            rows.setdefault((op.attr.buffer, frozenset(terms.items())), set()).add(column)
+            terms, column = place_of(expand(op.args[0]))
+            rows.setdefault((op.attr.buffer, terms), set()).add(column)
     fixed: dict[Value, Value] = {}
     for (_, row), columns in rows.items():
         moving = [(term, n) for term, n in row if not all(isinstance(atom, Param) for atom in term)]

@@ -14,7 +14,7 @@ from ...ir.ops import EFFECTS
 from ...ir.program import Assumptions, Program
 from ...ir.rewrite import Rewriter
 from ...ir.types import i64
-from ..analysis.polynomials import Expander, Monomial
+from ..analysis.polynomials import Expander, Monomial, Place, place_of
 from ..analysis.variance import Variance, across_plane
 from ..optional import optional
 
@@ -22,13 +22,6 @@ BLOCK = 16  # bytes of a register, within which shuffles are cheap on every chip
 LONGEST = 128  # elements in a run
 _MOST_GATHERS = 3  # that are quicker than copying each lane's run
 _NEAR_BYTES = 16  # of memory for each element that is wanted, up to which it pays to load all of it
-
-
-class Place(NamedTuple):
-    """An address, as the part that is known only at run time plus a constant, in bytes."""
-
-    terms: frozenset[tuple[Monomial, int]]
-    constant: int
 
 
 class Run(NamedTuple):
@@ -81,9 +74,8 @@ class Runs:
         self._are_apart = functools.cache(self._find_apart)
 
     def _place(self, access: Op) -> Place:
-        terms = {term: n * access.attr.scale for term, n in self.expand(access.args[0]).items()}
-        constant = terms.pop((), 0)
-        return Place(frozenset(terms.items()), constant)
+        """In bytes."""
+        return place_of(self.expand(access.args[0]), access.attr.scale)
 
     def _find_apart(self, a: Buffer, b: Buffer) -> bool:
         return not a.space == b.space == "global" or self.assumptions.disjoint(a, [b])

@@ -12,6 +12,7 @@ from ...ir.rewrite import Rewriter, prune
 from ...ir.types import DType, unsigned
 from ...lang.memory import WIDEST_ACCESS
 from ..analysis.alignment import Alignment
+from ..analysis.polynomials import place_of
 from ..chip import Chip
 from ..optional import optional
 from .words import pack, parts
@@ -64,9 +65,8 @@ class _Merge(Rewriter):
 
     def _place(self, op: Op) -> tuple[Any, int]:
         """What an access shares with its neighbours, and where it is among them."""
-        terms = dict(self.alignment.expand(op.args[0]))
-        place = terms.pop((), 0)
-        return (op.attr.buffer, op.attr.scale, op.moved.name, frozenset(terms.items())), place
+        terms, place = place_of(self.alignment.expand(op.args[0]))
+        return (op.attr.buffer, op.attr.scale, op.moved.name, terms), place
 
     def _commutes(self, store: Op, run: list[Op]) -> bool:
         """It does if it is a neighbour of those that its own index has made. Two indices never share an element."""

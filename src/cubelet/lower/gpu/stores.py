@@ -8,6 +8,7 @@ from ...ir.nodes import Block, Op
 from ...ir.ops import EFFECTS
 from ...ir.program import Program
 from ..analysis.alignment import Alignment
+from ..analysis.polynomials import place_of
 from ..optional import optional
 
 _MOST_HELD = 16  # each takes a register
@@ -19,8 +20,7 @@ def hold_stores(program: Program) -> None:
 
     def row(access: Op) -> object:
         """What neighbouring accesses have in common."""
-        terms = frozenset(item for item in expand(access.args[0]).items() if item[0])
-        return access.attr.buffer, access.attr.scale, terms
+        return access.attr.buffer, access.attr.scale, place_of(expand(access.args[0])).terms
 
     def can_pass(store: Op, later: Op) -> bool:
         if later.code != "load":
