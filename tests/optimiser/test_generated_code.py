@@ -178,3 +178,29 @@ def test_pooling_has_whole_vectors_and_leaves_its_small_output_in_the_cache():
     small, large = (pool[cb.over(n, n)].compile("cpu", array(2 * n, 2 * n), array(n, n)) for n in (64, 4096))
     assert (small.ir.count("store out"), large.ir.count("store out")) == (1, 2)
     assert "nontemporal" not in large.source
+
+
+@pytest.mark.parametrize("block", [8, 16, 24])
+def test_a_short_loop_gets_vectors_that_it_can_fill(block):
+    @cb.kernel
+    def least(x, out):
+        first, found = cube.pos * block, x[0]
+        for k in range(first, min(first + block, len(x))):
+            found = min(found, x[k])
+        out[cube.pos] = found
+
+    x, out = np.random.default_rng(0).permutation(np.arange(10 * block - 3, dtype="i4")), np.zeros(10, "i4")
+    least[cb.grid(10, 1)](x, out)
+    assert list(out) == [min(x[0], *x[k : k + block]) for k in range(0, len(x), block)]
+    assert f"load <{min(block, 16)} x i32>" in least[cb.grid(10, 1)].compile("cpu", x, out).source
+
+
+def test_a_cpu_prefetches_even_past_the_end():
+    @cb.kernel
+    def double(x, ahead):
+        cb.prefetch(x[absolute.pos + ahead :])
+        x[absolute.pos] *= 2
+
+    double[cb.grid(2, 40)](x := np.arange(80), 1 << 40)
+    assert list(x) == list(range(0, 160, 2))
+    assert "llvm.prefetch" in double[cb.grid(2, 40)].compile("cpu", x, 1).source

@@ -57,6 +57,7 @@ def find_unaliased(program: Program) -> None:
 def drop_hints(program: Program, chip: Chip) -> None:
     """Those that the chip has no use for."""
     body, useless = program.body, [code for code in ("assume", "prefetch", "await") if not chip.has(code)]
+    useless += ["prefetch"] * (chip.target.family == "cpu" and bool(program.extents))  # whose schedule has its own
     if useless and body.contains(*useless):
         for block in [body, *(block for op in body.walk() for block in op.blocks)]:
             block.ops = [op for op in block.ops if op.code not in useless]

@@ -23,5 +23,6 @@ def instructions(target: Target) -> frozenset[str]:
         [f"{key} {type}" for key in (*_ON_INTEGERS, *reductions) for type in INTEGERS]
         + [f"{key} {type}" for key in (*_ON_FLOATS, *reductions, *library) for type in ("f32", "f64")]
         + [f"mul_hi {type}" for type in INTEGERS if type.bits >= 32]
+        + ["prefetch"]
         + ["cast f16 f32", "cast f32 f16"] * ("f16c" in target.features)
     )

@@ -5,6 +5,7 @@ The lanes then share one index, so everything outside those loops is scalar code
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -15,11 +16,13 @@ from ...ir.rewrite import Rewriter, prune
 from ...ir.types import i64
 from ..analysis.facts import Facts
 from ..analysis.intervals import within
+from ..analysis.polynomials import add
 from ..analysis.variance import Variance
 from ..optional import optional
 from ..over import is_near
-from .runs import Runs
+from .runs import Runs, linear_forms
 
+_FEWEST_LANES = 8
 _SAFE = (-(1 << 62), 1 << 62)
 _REDUCTIONS = ("add", "min", "max", "and", "or", "xor")
 
@@ -27,9 +30,26 @@ _REDUCTIONS = ("add", "min", "max", "and", "or", "xor")
 class _Vectorise(Rewriter):
     def __init__(self, program: Program, lanes: int) -> None:
         super().__init__()
-        self.program, self.lanes = program, lanes
-        self.facts = Facts().follow(program.body)
-        self.done = False
+        self.program, self.facts = program, Facts().follow(program.body)
+        self.plans = {op: plan for op in program.body.walk() if op.code == "while" and (plan := self._plan(op))}
+        longest = max((self._most_trips(loop, counter) for loop, (counter, _) in self.plans.items()), default=0)
+        self.lanes = next((n for n in (lanes, lanes // 2, lanes // 4) if _FEWEST_LANES <= n <= longest), lanes)
+
+    def _plan(self, loop: Op) -> tuple[Value, dict[Value, Op]] | None:
+        """Its counter and reductions, if it can run across the lanes."""
+        counter = self._counter(loop)
+        reductions = self._reductions(loop, counter) if counter else None
+        if counter and reductions is not None and self._is_independent(loop.blocks[1], counter):
+            return counter, reductions
+        return None
+
+    def _most_trips(self, loop: Op, counter: Value) -> float:
+        """As far as its form shows, as in `range(start, min(start + 16, n))`."""
+        expand, found = linear_forms(), self.facts.inductions[counter]
+        assert found.stop
+        stops = nearer.args if (nearer := found.stop.source("min")) else [found.stop]
+        lengths = [add(expand(stop), expand(found.start), -1) for stop in stops]
+        return min((length.get((), 0) for length in lengths if not any(length)), default=math.inf)
 
     def _counter(self, loop: Op) -> Value | None:
         head, body = loop.blocks
@@ -75,11 +95,8 @@ class _Vectorise(Rewriter):
         return all(self.program.assumptions.disjoint(each, arguments) for each in arguments if each in written)
 
     def rewrite(self, op: Op, args: list[Value]) -> Sequence[Value]:
-        counter = self._counter(op) if op.code == "while" else None
-        reductions = self._reductions(op, counter) if counter else None
-        if counter and reductions is not None and self._is_independent(op.blocks[1], counter):
-            args = self._in_vectors(op, counter, reductions, dict(zip(op.blocks[0].params, args, strict=True)))
-            self.done = True
+        if op in self.plans:
+            args = self._in_vectors(op, *self.plans[op], dict(zip(op.blocks[0].params, args, strict=True)))
         return super().rewrite(op, args)
 
     def _in_vectors(
@@ -119,10 +136,9 @@ class _Vectorise(Rewriter):
 @optional
 def vectorise_loops(program: Program, lanes: int) -> None:
     """For a program that so far runs one index at a time."""
-    body = program.body
-    if body.contains("atomic"):
+    if program.body.contains("atomic"):
         return  # each lane would repeat it
     rewriter = _Vectorise(program, lanes)
-    body = rewriter.run(body)
-    if rewriter.done:
-        program.body, program.lanes, program.units = prune(body), lanes, (lanes, 1, 1)
+    if rewriter.plans:
+        program.body = prune(rewriter.run(program.body))
+        program.lanes, program.units = rewriter.lanes, (rewriter.lanes, 1, 1)

@@ -21,6 +21,7 @@ from .rows import DIGIT_BITS, RADIX, Rows, digit_of
 
 LEAST_SHARE = 1 << 15
 _TASKS = 64
+_LINE = 64  # bytes
 _HALF, _FURTHEST = 32, 32  # the bits of half a wide key, and the places that a number may move past its neighbours
 
 
@@ -82,8 +83,11 @@ def _scatter(source: Any, target: Any, table: Any, unsorted: Any, order: Const[O
         for digit in [digit_of(order.key(bits), shift) for bits in numbers]:
             starts[digit] = (to := starts[digit]) + 1
             slots.append(to)
-        for moved in zip(slots, numbers, origins, strict=True):
-            target.store((row,), *moved)
+        for slot, number, origin in zip(slots, numbers, origins, strict=True):
+            target.store((row,), slot, number, origin)
+            for each in target:  # the chip cannot follow so many streams by itself
+                if each is not None:
+                    cb.prefetch(each[row, slot + _LINE // each.itemsize :])
 
     in_batches(share[0], share[1], move)
 
