@@ -175,9 +175,11 @@ def take(plan: Plan, x: Any, indices: Any, axis: int | None = None, out: Any = N
 
 
 def _add_in_strips(plan: Plan, out: Array, indices: Array, values: Array, outer: int) -> None:
+    from ...runtime.cpu.pool import thread_count  # which a GPU's user need not import
+
     inner = values.shape[outer + indices.ndim :]
     rows, length = math.prod(values.shape[:outer] + inner[:-1]), math.prod(inner[-1:])
-    strip = max(layouts.ceil_div(length, layouts.ceil_div(plan.device.multiprocessors, rows)), _LEAST_STRIP)
+    strip = max(layouts.ceil_div(length, layouts.ceil_div(thread_count(), rows)), _LEAST_STRIP)
     if outer and not inner and 0 < abs(out.strides[outer - 1]) <= _SHORT_ROW:
         out, values, outer = layouts.moved_last(out, outer - 1), layouts.moved_last(values, outer - 1), outer - 1
         inner, rows, length = values.shape[-1:], rows // values.shape[-1], values.shape[-1]
