@@ -22,7 +22,7 @@ from ..jit.arguments import Arguments, Input
 from ..jit.uses import listed
 from ..jit.variant import Variant, room_to_compile
 from ..lower.chip import Chip
-from ..lower.cpu.planes import choose_lanes
+from ..lower.cpu.lanes import choose_lanes
 from ..lower.features import check_features
 from ..lower.limits import check_limits
 from ..lower.overlap import check_overlap
@@ -127,7 +127,7 @@ class Inspected(Variant):
         cubes = listed(map(formula, program.cubes))
         self._geometry = f"{cubes}, {program.cluster}, {program.cube_size}, {extents}, {along}"
         if program.cluster_size == 1 and not program.body.contains("wait"):
-            choose_lanes(program, host)
+            choose_lanes(program)
         if self._probes:
             probing.insert(self._probes)
         if self._stops:

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from . import CAPABILITIES, Target
 
+BLOCK = 16  # bytes of a register, within which shuffles are cheap on every chip
+LINE = 64  # bytes of a cache's line
+
 _V1 = "cmov cx8 fxsr mmx sse sse2"
 _V2 = f"{_V1} crc32 cx16 popcnt sahf sse3 sse4.1 sse4.2 ssse3"
 _V3 = f"{_V2} avx avx2 bmi bmi2 f16c fma lzcnt movbe xsave"
@@ -19,6 +22,16 @@ TRIPLES = {
 
 def is_arm(triple: str) -> bool:
     return triple.startswith(("aarch64", "arm64"))
+
+
+def shuffles_bytes(features: frozenset[str], lanes: int) -> bool:
+    """Whether one instruction picks any bytes of a block, for lanes that fill one."""
+    return lanes >= BLOCK and not features.isdisjoint(("ssse3", "avx2", "neon"))
+
+
+def has_masked_moves(features: frozenset[str], size: int) -> bool:
+    """Whether a load or a store of elements of this size can leave out some lanes."""
+    return "avx512bw" in features or (size >= 4 and "avx2" in features)
 
 
 def target(triple: str, name: str, features: frozenset[str]) -> Target:

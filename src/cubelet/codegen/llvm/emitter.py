@@ -68,8 +68,7 @@ class _Emitter:
             case "call":
                 call(f, op)
             case "claim":
-                claim = f.read("ptr", f.after(Typed("ptr", "%failed"), "ptr", 2))
-                return f.emit("i64", f"call i64 {claim.name}(ptr %failed) nounwind memory(inaccessiblemem: readwrite)")
+                return f.ask_pool("i64", 2)
             case "fence":
                 f.do("fence acq_rel")
             case "check":
@@ -168,7 +167,7 @@ class _Emitter:
             return [f.values[param] for param in head.params]
         # Lanes that have left compute on, unseen. What each had when it left is kept apart.
         outer, count = f.mask, len(starts)
-        every = Mask(Typed(f.vector_type("i1"), "splat (i1 true)"), Typed(f.bits_type, "-1"))
+        every = Mask(f.every_lane, Typed(f.bits_type, "-1"))
         results = [f.vector(value) for value in op.args]
 
         def test(carried: list[Typed]) -> Typed:

@@ -60,6 +60,7 @@ class Function:
         self.loops = 0  # that enclose what is emitted next
         self.wish = ""  # the name for what is emitted next
         self.bits_type = f"i{lanes}"
+        self.every_lane = Typed(self.vector_type("i1"), "splat (i1 true)")
         self._scratch: dict[str, Typed] = {}
         for taken in ("entry", "body", "done", "arguments", "first", "last", "failed"):
             self.names.fresh(taken)
@@ -242,6 +243,15 @@ class Function:
 
     def write(self, value: Typed, address: Typed) -> None:
         self.do(f"store {value}, {address}, align 1")
+
+    def gather(self, type: str, addresses: Typed) -> Typed:
+        rest = Typed("i32", "1"), self.every_lane, Typed(type, "poison")
+        return self.call(type, "llvm.masked.gather", addresses, *rest, overloads=[type, addresses.type])
+
+    def ask_pool(self, type: str, word: int) -> Typed:
+        """Call the function whose address is so many words after `failed`."""
+        function = self.read("ptr", self.after(Typed("ptr", "%failed"), "ptr", word))
+        return self.emit(type, f"call {type} {function.name}(ptr %failed) nounwind memory(inaccessiblemem: readwrite)")
 
     def slot(self, type: str) -> Typed:
         return self.emit("ptr", f"alloca {type}, align 64", early=True)

@@ -9,6 +9,7 @@ from ...ir.nodes import Access, Buffer, Op, Value
 from ...ir.program import Program
 from ...ir.types import i64
 from ...lower.cpu.runs import is_loaded_whole, step_of
+from ...targets.cpu import LINE, has_masked_moves
 from .function import Function, Typed, scalar_type
 from .tables import is_small_table, look_up
 from .transposes import fills_blocks, is_one_instruction, read_far_members, read_members, to_pieces
@@ -39,7 +40,7 @@ class Memory:
         """Ask for the lines that a later vector will need. One for a store is not wanted again."""
         f = self.f
         if op.attr in self.prefetched:
-            for ahead in range(_AHEAD, _AHEAD + f.lanes * step * op.moved.size, 64):
+            for ahead in range(_AHEAD, _AHEAD + f.lanes * step * op.moved.size, LINE):
                 self.prefetch(f.after(address, "i8", ahead), locality=2 * (op.code == "load"))
 
     def first_address(self, op: Op) -> Typed:
@@ -58,16 +59,13 @@ class Memory:
         """The mask, for an instruction that takes one."""
         f, type = self.f, self.f.vector_type("i1")
         if not f.mask:
-            return Typed(type, "splat (i1 true)")
+            return f.every_lane
         return f.emit(type, f"bitcast {f.mask.bits} to {type}") if "avx512f" in f.features else f.mask.vector
-
-    def _has_masked_moves(self, size: int) -> bool:
-        return "avx512bw" in self.f.features or (size >= 4 and "avx2" in self.f.features)
 
     def _has_quick_masked_stores(self, size: int) -> bool:
         """AMD's chips, which alone have SSE4a, run those of AVX2 as microcode."""
         features = self.f.features
-        return self._has_masked_moves(size) and ("avx512bw" in features or "sse4a" not in features)
+        return has_masked_moves(features, size) and ("avx512bw" in features or "sse4a" not in features)
 
     def load(self, op: Op) -> list[Typed]:
         f, (offset,), size = self.f, op.args, op.moved.size
@@ -87,7 +85,7 @@ class Memory:
             return [f.read(type, first)]
 
         def partial() -> list[Typed]:
-            if self._has_masked_moves(size):
+            if has_masked_moves(f.features, size):
                 nothing = Typed(type, "zeroinitializer")
                 return [
                     f.call(type, "llvm.masked.load", first, _UNALIGNED, self._lanes(), nothing, overloads=[type, "ptr"])
@@ -138,16 +136,7 @@ class Memory:
         f, offsets = self.f, self.f.vector(op.args[0])
         if f.mask:
             offsets = f.select(f.mask.vector, offsets, f.splat(f.lane(op.args[0], f.first_lane(f.mask.bits))))
-        addresses, every = self._address(op.attr, offsets), Typed(f.vector_type("i1"), "splat (i1 true)")
-        return f.call(
-            type,
-            "llvm.masked.gather",
-            addresses,
-            _UNALIGNED,
-            every,
-            Typed(type, "poison"),
-            overloads=[type, addresses.type],
-        )
+        return f.gather(type, self._address(op.attr, offsets))
 
     def _write_whole(self, op: Op, pieces: list[Typed], first: Typed) -> list[Typed]:
         f = self.f
@@ -207,7 +196,7 @@ class Memory:
         self._read_ahead(op, first)
 
         def masked() -> list[Typed]:
-            if not self._has_masked_moves(value.type.size):
+            if not has_masked_moves(f.features, value.type.size):
                 return one_by_one()
             args = values, first, _UNALIGNED, self._lanes()
             f.call("void", "llvm.masked.store", *args, overloads=[values.type, "ptr"])

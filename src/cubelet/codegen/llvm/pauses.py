@@ -110,9 +110,7 @@ class Pauses:
 
         def pause() -> list[Typed]:
             f.write(Typed("i64", str(_BUDGET)), self._left)
-            ask = f.read("ptr", f.after(Typed("ptr", "%failed"), "ptr", 1))
-            answer = f.emit("i32", f"call i32 {ask.name}(ptr %failed) nounwind memory(inaccessiblemem: readwrite)")
-            self._leave_unless(f.binary("icmp eq", answer, 0))
+            self._leave_unless(f.binary("icmp eq", f.ask_pool("i32", 1), 0))
             return []
 
         f.wish = ""

@@ -66,8 +66,7 @@ def shuffle(f: Function, op: Op) -> Typed:
     f.do(f"store {stored}, {(slot := f.slot(stored.type))}")
     addresses = f.emit(f.reshaped(lanes.type, "ptr"), f"getelementptr {element}, {slot}, {lanes}")
     if lanes.type[0] == "<":
-        rest = Typed("i32", "1"), Typed(f.vector_type("i1"), "splat (i1 true)"), Typed(stored.type, "poison")
-        moved = f.call(stored.type, "llvm.masked.gather", addresses, *rest, overloads=[stored.type, addresses.type])
+        moved = f.gather(stored.type, addresses)
     else:
         moved = f.splat(f.emit(element, f"load {element}, {addresses}"))
     return f.select(present, f.resize(moved, "i1") if value.type.kind == "b" else moved, own)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...ir.nodes import Op
-from ...lower.cpu.runs import BLOCK, shuffles_bytes
+from ...targets.cpu import BLOCK, shuffles_bytes
 from .function import Function, Typed, scalar_type
 from .transposes import joined, shuffle
 

@@ -11,7 +11,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from ...ir.types import DType
-from ...lower.cpu.runs import BLOCK
+from ...targets.cpu import BLOCK
 from .function import Function, Typed, scalar_type
 
 Layout = Sequence[Sequence[int]]

@@ -11,20 +11,21 @@ from ...ir.program import Program
 from ...ir.rewrite import prune
 from ...ir.types import i64
 from ...targets import Target
+from ...targets.cpu import has_masked_moves
 from ..analysis.facts import InformedRewriter
 from ..analysis.intervals import within
 from ..analysis.variance import across_plane
 from ..optional import optional
 
 _MOST_PIECES, _DEEPEST = 3, 12
-_MODEST = -(1 << 60), 1 << 60
+MODEST = -(1 << 60), 1 << 60  # integers that cannot wrap around within a vector
 
 
 def loads_under_masks(load: Op, target: Target) -> bool:
     """Whether the chip can load a vector of these, and leave out some lanes."""
     is_plain = len(load.results) == 1 and load.attr.buffer.space == "global" and load.moved.size == load.attr.scale
     is_number = not load.moved.is_small and load.moved.kind != "b"
-    return is_plain and is_number and ("avx2" if load.moved.size >= 4 else "avx512bw") in target.features
+    return is_plain and is_number and has_masked_moves(target.features, load.moved.size)
 
 
 class _Piece(NamedTuple):
@@ -74,7 +75,7 @@ class _Straighten(InformedRewriter):
     def _wraps_once(self, index: Value, period: Value) -> bool:
         """At most, in a vector."""
         lanes, assumptions = self.program.lanes, self.program.assumptions
-        if not all(within(self.facts.interval(x), _MODEST) for x in (index, period)):
+        if not all(within(self.facts.interval(x), MODEST) for x in (index, period)):
             return False
         if isinstance(period, Constant):
             return bool(period.value >= lanes)

@@ -15,8 +15,8 @@ from ...ir.program import Program
 from ...ir.rewrite import Rewriter, prune
 from ...ir.types import DType, bf16, f8e4m3, f8e5m2, f8e8m0, f32, i8, i16, i64, u8, u16, u32
 from ...targets import Target
+from ...targets.cpu import shuffles_bytes
 from ..optional import optional
-from .runs import shuffles_bytes
 
 _ARITHMETIC = ("add", "sub", "mul", "div")
 _TABULATED = ("cast", "mul", "neg", "abs")  # which fold to just what they compute

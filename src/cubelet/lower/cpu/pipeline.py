@@ -14,16 +14,19 @@ from ..loops import hoist, version
 from ..narrow import narrow
 from ..syncs import align_syncs
 from ..turns import take_turns
-from . import planes, schedule
 from .bends import straighten_loads
 from .clusters import merge_clusters
 from .conversions import shorten_conversions
+from .lanes import choose_lanes, vector_width
+from .planes import serialise_planes
 from .repeats import share_repeated_loads
 from .reroll import reroll
 from .rounds import run_in_rounds
 from .rows import fix_short_rows
 from .runs import join_runs
+from .schedule import schedule
 from .vectorise import vectorise_loops
+from .work import count_updates, count_work, loop_bounds
 
 
 def lower_for_cpu(program: Program, chip: Chip) -> list[Message]:
@@ -31,14 +34,14 @@ def lower_for_cpu(program: Program, chip: Chip) -> list[Message]:
     if program.cluster_size > 1 or program.body.contains("wait"):
         align_syncs(program)
         merge_clusters(program) if program.cluster_size > 1 else take_turns(program)
-    is_over, program.work = bool(program.extents), schedule.work(program.body)
+    is_over, program.work = bool(program.extents), count_work(program.body)
     fix_short_rows(program)
-    updates = schedule.count_updates(program)
-    program.loop_bounds = schedule.loop_bounds(program.body)
+    updates = count_updates(program)
+    program.loop_bounds = loop_bounds(program.body)
     if is_over:
-        schedule.schedule(program, target)
+        schedule(program, target)
     else:
-        planes.choose_lanes(program, target)
+        choose_lanes(program)
         run_in_rounds(program)
     program.work *= program.cube_size
     add_polls(program)
@@ -46,14 +49,14 @@ def lower_for_cpu(program: Program, chip: Chip) -> list[Message]:
     hoist(program, memory=True)
     align_syncs(program)
     if not is_over:
-        planes.serialise_planes(program, is_task=False)
+        serialise_planes(program, is_task=False)
     program.is_resident = True  # a task is now one cube of one plane
     combine_atomics(program, target, updates)
     messages = log_prints(program)
     if is_over or program.body.contains("atomic"):
-        planes.serialise_planes(program, is_task=True)
+        serialise_planes(program, is_task=True)
     if program.lanes == 1:
-        vectorise_loops(program, schedule.vector_width(target))
+        vectorise_loops(program, vector_width(target))
     shorten_conversions(program, target)
     reroll(program)
     share_repeated_loads(program, target)

@@ -11,13 +11,12 @@ import functools
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from ...ir.builder import is_speculatable
+from ...ir.builder import Builder, Operand, is_speculatable
 from ...ir.nodes import FALSE, TRUE, Access, Block, Buffer, Constant, Op, Param, Value
-from ...ir.ops import EFFECTS, PLANE
+from ...ir.ops import EFFECTS
 from ...ir.program import Program
 from ...ir.rewrite import Rewriter, prune
-from ...ir.types import boolean, i64
-from ...targets import Target
+from ...ir.types import boolean
 from ..analysis.variance import across_cube, across_plane
 from ..over import unflatten
 from .rounds import ROUND
@@ -28,13 +27,9 @@ _MOST_RECOMPUTED = 24  # operations
 Copies = Sequence[tuple[Value, Value]]  # old values, each with the old value whose home it goes to
 
 
-def choose_lanes(program: Program, target: Target) -> None:
-    """A kernel that cannot tell how its units are grouped gets the vectors that suit its rows."""
-    ops = list(program.body.walk())
-    if not any(op.code in PLANE or (op.code == "position" and op.attr.startswith("plane")) for op in ops):
-        row = program.units[0]
-        fitting = 1 << (program.cube_size - 1).bit_length()
-        program.lanes = min(32, fitting if row == program.cube_size or row % 8 else row & -row)
+def task_range(b: Builder, cubes: Operand) -> list[Value]:
+    """The first cube of the task, and the one past its last, in a launch that has at most so many."""
+    return [b.position(f"task.{end}", b.op("saturating_add", cubes, 1)) for end in ("first", "last")]
 
 
 class _Cube(Rewriter):
@@ -299,8 +294,7 @@ def serialise_planes(program: Program, is_task: bool) -> None:
     def all_cubes(round: Value) -> None:
         cube.round = round
         reach = program.cube_count.bounds[1] if isinstance(program.cube_count, Param) else 1
-        first, last = (b.position(f"task.{end}", min(reach + 1, i64.max)) for end in ("first", "last"))
-        b.count(first, last, 1, each, "cube")
+        b.count(*task_range(b, reach), 1, each, "cube")
 
     if is_task:
         cube.split(program.body)

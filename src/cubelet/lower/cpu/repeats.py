@@ -13,11 +13,10 @@ from ..analysis.facts import InformedRewriter
 from ..analysis.intervals import within
 from ..analysis.variance import Variance, across_plane
 from ..optional import optional
-from .bends import loads_under_masks
+from .bends import MODEST, loads_under_masks
 from .runs import linear_forms
 
 _FEWEST_SHARING = 4  # lanes
-_MODEST = -(1 << 60), 1 << 60
 
 
 def _divisor(op: Op) -> int:
@@ -71,7 +70,7 @@ class _Share(InformedRewriter):
 
     def rewrite(self, op: Op, args: list[Value]) -> Sequence[Value]:
         b, quotient = self.b, self.quotients.get(op)
-        if not quotient or not within(self.facts.interval(quotient.args[0]), _MODEST):
+        if not quotient or not within(self.facts.interval(quotient.args[0]), MODEST):
             return super().rewrite(op, args)
         count, stride, divisor = self[quotient.args[0]], self.variance[quotient.args[0]] or 0, _divisor(quotient)
         ahead = b.op("mul", b.position("plane.lane", self.lanes), stride)

@@ -18,7 +18,6 @@ from ..analysis.polynomials import Expander, Monomial, Place, place_of
 from ..analysis.variance import Variance, across_plane
 from ..optional import optional
 
-BLOCK = 16  # bytes of a register, within which shuffles are cheap on every chip
 LONGEST = 128  # elements in a run
 _MOST_GATHERS = 3  # that are quicker than copying each lane's run
 _NEAR_BYTES = 16  # of memory for each element that is wanted, up to which it pays to load all of it
@@ -55,11 +54,6 @@ def step_of(access: Op, variance: Variance) -> int | None:
 def is_loaded_whole(step: int | None, length: int, size: int) -> bool:
     """Whether to load all the memory that the lanes' runs span, and shuffle out what is wanted."""
     return step is not None and length <= abs(step) <= min(length * max(4, _NEAR_BYTES // size), LONGEST)
-
-
-def shuffles_bytes(features: frozenset[str], lanes: int) -> bool:
-    """Whether one instruction picks any bytes of a block, for lanes that fill one."""
-    return lanes >= BLOCK and not features.isdisjoint(("ssse3", "avx2", "neon"))
 
 
 def linear_forms() -> Expander:

@@ -7,106 +7,26 @@ a task is one cube of one plane.
 from __future__ import annotations
 
 from ...ir.builder import CHEAP, Builder
-from ...ir.nodes import TRUE, Access, Block, Constant, Op, Param, Value
-from ...ir.program import GUESSED_TRIPS, Program, formula
+from ...ir.nodes import TRUE, Constant, Value
+from ...ir.program import Program, formula
 from ...ir.rewrite import Rewriter, prune
 from ...targets import Target
-from ..analysis.variance import Variance
 from ..optional import is_optimising
-from ..over import IndexSpace, is_near, unflatten
-from .repeats import quotient_under, step_of_pairs
+from ..over import IndexSpace, unflatten
+from .lanes import lanes_for_indices
+from .planes import task_range
 from .rows import fix_strides
-from .runs import Run, Runs, accesses_in, is_loaded_whole, step_of
+from .runs import Run, Runs
 from .streams import plan_streams
 from .tiles import SHORTEST_SIDE, find_crossing, schedule_tiles
 
 _BAND = 8  # rows that go together when arrays run in different directions, so that each cache line is used up
 _COPIES = 4  # indices to an iteration, in a short scalar loop
 _TALLIES = 8  # likewise with atomics, where each copy can then have a table of its own
-_LOOP_WEIGHT = 32
-_FEW_TRIPS = 16
 _LONG_SIDE = 256  # indices, from which a variant for each length of the short side is worth compiling
 _MANY_ROWS = 4096  # likewise, for rows that would leave most lanes idle
 _MANY = 1 << 18  # indices, from which more copies of a short body are worth compiling
 _SMALL_BODY = 40  # operations
-_SIMPLE = CHEAP | {"load"}
-
-
-def vector_width(target: Target) -> int:
-    """Lanes that fill two registers, which hides the latency of most instructions."""
-    return 32 if "avx512f" in target.features else 16
-
-
-def _lane_by_lane(op: Op, run: Run | None, along: Variance, target: Target) -> float:
-    """Rough cycles for each index of an access that is not made in whole vectors, or else 0."""
-    step = step_of(op, along)
-    if op.code == "atomic":
-        return 2.5 if along.varies(op.args[0]) else 0
-    if run:
-        return 0 if run.is_whole else 1.2 if op.code == "store" else 2.5
-    if op.code == "store":
-        return 0 if step in (-1, 0, 1) else 0.8 if is_near(step) else 2.5
-    is_shared = quotient_under(op.args[0], along) or step_of_pairs(op, along, target)
-    return 0 if step == 0 or is_loaded_whole(step, 1, op.moved.size) or is_shared else 2.5
-
-
-def _lanes(space: IndexSpace, runs: list[Run], target: Target) -> int:
-    """How many indices to run at once. With 1, the kernel's own loops may still be vectorised."""
-    body, along = space.body, space.along[space.fast]
-    if space.may_wait or body.contains("print") or not is_optimising():
-        return 1
-    run_of = {op: run for run in runs for op in run.ops}
-
-    def costs(block: Block, counter: Variance | None) -> tuple[float, float]:
-        """Rough cycles for each index, in vectors and in scalars."""
-        vector = scalar = 0.0
-        looped = Runs(space.program.assumptions, counter).among(accesses_in(block)) if counter else []
-        in_loop = {op for run in looped if run.is_whole for op in run.ops}
-        for op in block.ops:
-            if op.blocks:
-                inner = counter
-                if op.code == "while" and (found := [p for p in op.blocks[0].params if p in space.facts.inductions]):
-                    (alone := Block()).ops = [op]
-                    inner = Variance(alone, lambda _: 0, {found[0]: 1}, guess=True)
-                for nested in op.blocks:
-                    more = costs(nested, inner)
-                    weight = _LOOP_WEIGHT if op.code == "while" else 1
-                    vector, scalar = vector + weight * more[0], scalar + weight * more[1]
-            elif isinstance(op.attr, Access) and op.attr.buffer.space != "local":
-                scattered = _lane_by_lane(op, run_of.get(op), along, target)
-                streams = counter is not None and (is_near(counter[op.args[0]]) or op in in_loop)
-                vector += (8 if streams else scattered) if scattered else 0.15
-                scalar += 0.5
-            elif op.results and along.varies(op.results[0]) and not isinstance(op.attr, tuple):
-                cost = 0.4 if op.code in _SIMPLE else 4
-                vector, scalar = vector + cost / 6, scalar + cost
-        return vector, scalar
-
-    vector, scalar = costs(body, None)
-    return 1 if scalar < vector else 32 if space.has_loops or _is_bytes(space) else vector_width(target)
-
-
-def work(block: Block) -> int:
-    """A guess at the operations that one unit runs. A loop may be long, and threads cost little."""
-    return sum(1 + sum(map(work, op.blocks)) * (GUESSED_TRIPS if op.code == "while" else 1) for op in block.ops)
-
-
-def loop_bounds(block: Block) -> list[str]:
-    """The launcher's Python for the limits of loops, where it has them."""
-    tests = [op.blocks[0].yields[0].source("lt") for op in block.walk() if op.code == "while"]
-    return sorted({bound.formula for test in tests if test and isinstance(bound := test.args[1], Param)})
-
-
-def count_updates(program: Program) -> str:
-    """The launcher's Python for a guess at how often the atomics run, which errs on the low side."""
-    trips = _FEW_TRIPS if any(op.code == "atomic" for op in program.body.looped()) else 1
-    return " * ".join(map(formula, [*(program.extents or [program.cube_count, program.cube_size]), trips]))
-
-
-def _is_bytes(space: IndexSpace) -> bool:
-    """Whether it works mostly on bytes, of which 32 fill a register."""
-    has_small_floats = any(x.type.is_small for x in space.body.operands())
-    return has_small_floats or all(op.attr.scale == 1 for op in space.accesses)
 
 
 def _without_short_axes(space: IndexSpace) -> IndexSpace:
@@ -150,7 +70,7 @@ def schedule(program: Program, target: Target) -> None:
 
 
 def _is_light(space: IndexSpace) -> bool:
-    return all(op.code in (*_SIMPLE, "store", "atomic", "check", "if") for op in space.body.walk())
+    return all(op.code in (*CHEAP, "load", "store", "atomic", "check", "if") for op in space.body.walk())
 
 
 def _repays_more_code(space: IndexSpace) -> bool:
@@ -175,7 +95,7 @@ def _minds_masks(space: IndexSpace, runs: list[Run]) -> bool:
 def _schedule_vectors(space: IndexSpace, target: Target) -> None:
     program, b = space.program, Builder()
     runs = Runs(program.assumptions, space.along[space.fast]).within(space.body)
-    lanes = _lanes(space, runs, target)
+    lanes = lanes_for_indices(space, runs, target)
     slow = sorted((axis for axis in reversed(space.axes) if axis != space.fast), key=lambda axis: axis != space.crossed)
     band = _BAND if space.crossed is not None and not space.has_loops else 1
     early = plan_streams(program, space, runs, lanes) if lanes > 1 and band == 1 else None
@@ -225,7 +145,7 @@ def _schedule_vectors(space: IndexSpace, target: Target) -> None:
             "column",
         )
 
-    first, last = (b.position(f"task.{end}", b.op("saturating_add", total, 1)) for end in ("first", "last"))
+    first, last = task_range(b, total)
 
     def rows(row: Value) -> None:
         origin = b.op("mul", row, columns)

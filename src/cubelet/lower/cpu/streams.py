@@ -7,6 +7,7 @@ from collections import Counter
 
 from ...ir.nodes import Op, Param, Value
 from ...ir.program import Program, formula
+from ...targets.cpu import LINE
 from ..analysis.polynomials import Expander
 from ..over import IndexSpace
 from .runs import Run
@@ -15,7 +16,6 @@ _LARGE = 24 << 20  # bytes of one array
 _LONG_ROW = 512  # indices
 _MANY = 4  # stores, from which the chip's own prefetcher loses track
 _LEAST_SHARE = 4  # of the bytes that move, one in so many must be the output's for its lines to matter
-_LINE = 64  # bytes
 
 
 def _plan_many(program: Program, space: IndexSpace, along: list[Op], lanes: int) -> None:
@@ -26,9 +26,9 @@ def _plan_many(program: Program, space: IndexSpace, along: list[Op], lanes: int)
         return
     outputs = {op.attr.buffer for op in stores}
     outputs -= {op.attr.buffer for op in space.accesses if op not in stores or op not in space.body.ops}
-    outputs -= {op.attr.buffer for op in stores if lanes * op.attr.scale < 2 * _LINE}
+    outputs -= {op.attr.buffer for op in stores if lanes * op.attr.scale < 2 * LINE}
     whole = [f"{indices} >= {_LARGE // each}", f"{formula(space.extents[space.fast])} % {lanes} == 0"]
-    if outputs and decide(" and ".join(whole + sorted(f"{x.argument}_pointer % {_LINE} == 0" for x in outputs))):
+    if outputs and decide(" and ".join(whole + sorted(f"{x.argument}_pointer % {LINE} == 0" for x in outputs))):
         program.streamed = outputs
     program.prefetched = {op.attr for op in along if op.attr.buffer not in program.streamed}
 

@@ -14,8 +14,9 @@ from ...ir.nodes import TRUE, Access, Buffer, Op, Value
 from ...ir.ops import EFFECTS
 from ...ir.program import formula
 from ...ir.rewrite import Rewriter, prune
+from ...targets.cpu import BLOCK, LINE
 from ..over import IndexSpace, is_near, unflatten
-from .runs import BLOCK
+from .planes import task_range
 
 SHORTEST_SIDE = 16
 _MOST_LOADS = 4
@@ -23,7 +24,6 @@ _AHEAD = 8  # rows, for a prefetch
 _TILE = 32 << 10  # bytes, for all the loads together
 _FEWEST_ROWS = 128
 _SHORTEST_READ = 256  # bytes
-_LINE = 64  # bytes
 
 _Range = tuple[Operand, Operand, int]
 
@@ -77,7 +77,7 @@ class _Tiles:
         self.lanes = 32 if size < 4 and assumptions.decide(f"min({sides}) >= 32") else SHORTEST_SIDE
         height = max(_FEWEST_ROWS, _SHORTEST_READ // size)
         self.height, self.width = height >> (len(loads) - 1).bit_length(), _TILE // (height * size)
-        self.band_pitch, self.tile_pitch = self.height + _LINE // size, self.width + _LINE // size
+        self.band_pitch, self.tile_pitch = self.height + LINE // size, self.width + LINE // size
         self.bands = {op: Access(Buffer("band", "shared", op.moved, self.lanes * self.band_pitch)) for op in loads}
         self.tiles = {op: Access(Buffer("tile", "shared", op.moved, self.height * self.tile_pitch)) for op in loads}
         in_rows = [op for op in space.accesses if is_near(space.stride(op, along)) and space.stride(op, across) != 0]
@@ -179,8 +179,7 @@ def schedule_tiles(space: IndexSpace, along: int, across: int, loads: list[Op]) 
             dict(zip(others, rest, strict=True)), b.op("mul", row, tiles.height), b.op("mul", column, tiles.width)
         )
 
-    first, last = (b.position(f"task.{end}", b.op("saturating_add", total, 1)) for end in ("first", "last"))
-    b.count(first, last, 1, each, "tile")
+    b.count(*task_range(b, total), 1, each, "tile")
     program.body, program.extents, program.cube_count = prune(b.block), [], total
     program.lanes, program.units = tiles.lanes, (tiles.lanes, 1, 1)
     program.work *= tiles.height * tiles.width // tiles.lanes
