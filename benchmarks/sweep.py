@@ -108,6 +108,7 @@ ROWS = [
         launch=(N // 64,),
     ),
     Row("distances of rows of 96", bodies.row_distances, lambda: (floats(N // 64, 96), floats(96)), (N // 64,)),
+    Row("the same, rows of 97", bodies.row_distances, lambda: (floats(N // 64, 97), floats(97)), (N // 64,)),
     Row("the same, few long rows", bodies.row_distances, lambda: (floats(SIDE, SIDE), floats(SIDE)), (SIDE,)),
     Row(
         "softmax of rows of 128",

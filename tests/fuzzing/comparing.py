@@ -25,7 +25,7 @@ _THRESHOLDS = {
     "cubelet.lower.gpu.blocks._FEWEST_UNITS": 8,
     "cubelet.lower.gpu.coarsen._MANY_UNITS": 1,
     "cubelet.lower.gpu.coarsen._CUBES": 2,
-    "cubelet.lower.gpu.schedule._LONG_ROW": 128,
+    "cubelet.lower.gpu.layout._LONG_ROW": 128,
     "cubelet.lower.cpu.schedule._LONG_SIDE": 8,
     "cubelet.lower.cpu.schedule._MANY": 8,
     "cubelet.lower.cpu.schedule._MANY_ROWS": 8,

@@ -1,5 +1,6 @@
 """Indices that go through their loops in step on a GPU, and loops that are unrolled although they store."""
 
+import itertools
 import re
 
 import numpy as np
@@ -97,6 +98,39 @@ def test_an_unrolled_loop_sees_its_own_stores(in_place, run):
         expected[:, k + 1] = (expected if in_place else x)[:, k] + 1
     run(shift_and_scale[cb.over(5)], x, out, 1)
     assert_array_equal(out, 2 * expected)
+
+
+@cb.kernel
+def weigh_segments(starts, x, out):
+    i, total = cb.index(), 0.0
+    for k in range(starts[i], starts[i + 1]):
+        total += x[k] * k
+    out[i] = total
+
+
+@cb.kernel
+def weigh_rows(x, out):
+    i, total = cb.index(), 0.0
+    for k in range(x.shape[1]):
+        total += x[i, k] * k
+    out[i] = total
+
+
+@on_each_family
+@pytest.mark.parametrize("dtype", [np.float32, np.int8])
+def test_a_walk_starts_and_ends_anywhere(dtype, run):
+    starts, x, out = rng.integers(0, 30, 201), whole(200, 171).astype(dtype), np.empty(200, np.float32)
+    run(weigh_segments[cb.over(200)], starts, x[0], out)
+    assert_array_equal(out, [x[0, a:b] @ np.arange(a, b) for a, b in itertools.pairwise(starts)])
+    for length in (171, 1, 0):
+        run(weigh_rows[cb.over(200)], x[:, :length], out)
+        assert_array_equal(out, x[:, :length] @ np.arange(length))
+
+
+def test_a_walk_has_wide_loads_wherever_it_starts():
+    starts, x, out = cb.empty(100, cb.i32), cb.empty((99, 171)), cb.empty(99)
+    for kernel, args in (weigh_segments, (starts, x[0], out)), (weigh_rows, (x, out)):
+        assert "cb_pack<float, 4> x_run" in kernel[cb.over(99)].compile("cuda:sm_90a", *args).source
 
 
 def test_a_large_product_has_a_tile_of_sums_and_a_small_one_has_small_cubes():

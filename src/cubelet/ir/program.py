@@ -116,7 +116,7 @@ class Program:
         self.cube_count: Value = Constant(i64, 1)
         self.sees_layouts = False  # whether its meaning depends on strides and alignment, through `cb.widest`
         self.lanes = 32  # in a plane
-        self.wants_registers = False  # whether overlapping its own work matters more than occupancy
+        self.enough_cubes = 0  # on a multiprocessor at once, if overlapping its own work matters more than occupancy
         self.streamed: set[Buffer] = set()  # outputs that are not worth keeping in the cache
         self.is_resident = False  # whether there are few cubes, each with a large share of the launch
         self.prefetched: set[Access] = set()  # accesses that run through memory ahead of all others

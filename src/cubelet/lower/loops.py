@@ -67,8 +67,8 @@ class _Hoist(Rewriter):
 
     def rewrite(self, op: Op, args: list[Value]) -> Sequence[Value]:
         if op.code != "while":
-            updates = self.held and op.blocks and any(_place(x) in self.held for x in op.walk() if x.code == "store")
-            return self._carrying(op, args) if updates else super().rewrite(op, args)
+            is_update = self.held and op.blocks and any(_place(x) in self.held for x in op.walk() if x.code == "store")
+            return self._carrying(op, args) if is_update else super().rewrite(op, args)
         varying = {value for block in op.blocks for value in block.definitions()}
         varying -= {value for inner in self.moved for value in inner.results}
         self._move([inner for inner in op.walk() if is_speculatable(inner)], varying)

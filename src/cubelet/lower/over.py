@@ -53,6 +53,7 @@ class IndexSpace:
         self.has_loops = self.body.contains("while")
         # An axis of a constant extent is short, like the colours of a pixel, and one unit does all of it.
         self.axes = [axis for axis, extent in enumerate(self.extents) if not isinstance(extent, Constant)]
+        self.size = " * ".join(formula(self.extents[axis]) for axis in self.axes)  # as the launcher has it
         self.along = {axis: Variance(self.body, _gathered, {self.indices[axis]: 1}, guess=True) for axis in self.axes}
         self.fast = max(reversed(self.axes), key=lambda axis: self.votes(axis, self.accesses))
         astray = [

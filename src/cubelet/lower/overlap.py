@@ -45,7 +45,7 @@ def wait_at_faults(program: Program) -> None:
     """A launch that ended without waiting would let the next one start too soon."""
     if ahead := _ahead(program.body):
         program.body.ops[: len(ahead)] = _waiting_at_faults(ahead)
-        program.wants_registers = True  # for what it loads ahead, and so that its other loads are all in flight at once
+        program.enough_cubes = 1  # for what it loads ahead, and so that its other loads are all in flight at once
 
 
 def wait_first(program: Program, chip: Chip) -> None:

@@ -137,7 +137,7 @@ def print_kernel(program: Program, dialect: Dialect) -> Code:
     words = set(WORD.findall(statements))
     declared += [dialect.fault_params] * bool(printer.faults)
     declared += [declaration for name, declaration in dialect.built_ins.items() if name in words]
-    bounds = f"{program.cube_size}{', 1' * program.wants_registers}"
+    bounds = f"{program.cube_size}" + f", {int(program.enough_cubes)}" * bool(program.enough_cubes)
     cluster = printer.spell("cluster", None, *map(str, program.cluster)) if program.cluster_size > 1 else ""
     signature = dialect.kernel.format(
         name=entry, units=program.cube_size, bounds=bounds, cluster=cluster, params="\n    " + ",\n    ".join(declared)

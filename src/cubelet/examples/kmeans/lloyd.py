@@ -18,7 +18,7 @@ from .space import Frame, squared_distance
 
 FEW_COLUMNS = 8  # beyond which the distances are quicker as a matrix product
 NOWHERE = -1  # the label of a point that is in no cluster yet
-BURST = 10  # iterations with few columns, which are so short that the host does not wait for each
+BURST, WIDE_BURST = 10, 4  # iterations that the host does not wait between, with few columns and with many
 MOVED, DONE, GOES_ON = range(3)  # in `progress`: points since the centres last changed, iterations, and a flag
 ROUNDING = 1e-12  # a squared distance that may be nothing more
 
@@ -45,13 +45,15 @@ def recount(before: Tensor, after: Tensor, counts: Tensor, progress: Tensor) -> 
 
 
 @cb.kernel
-def move(points: Tensor, before: Tensor, after: Tensor, unit: float, sums: Tensor) -> None:
-    i, c = cb.indices()
+def move(points: Tensor, before: Tensor, after: Tensor, unit: float, columns: Const[int], sums: Tensor) -> None:
+    """Most points stay, so each has only a few indices to find that out."""
+    i, first = cb.indices()
     if before[i] != after[i]:
-        amount = round(points[i, c] * unit)
-        cb.atomic.add(sums, (after[i], c), amount)
-        if before[i] != NOWHERE:
-            cb.atomic.sub(sums, (before[i], c), amount)
+        for c in range(first, columns, FEW_COLUMNS) if columns > FEW_COLUMNS else [first]:
+            amount = round(points[i, c] * unit)
+            cb.atomic.add(sums, (after[i], c), amount)
+            if before[i] != NOWHERE:
+                cb.atomic.sub(sums, (before[i], c), amount)
 
 
 @cb.kernel
@@ -134,9 +136,9 @@ class Clusters:
         return distances
 
     def _relabel(self) -> None:
-        before, after = self.labels, self.next_labels
-        recount[cb.over(before.shape)](before, after, self.counts, self.progress)
-        move[cb.over(self.points.shape)](self.points, before, after, self.unit, self.sums)
+        before, after, (count, columns) = self.labels, self.next_labels, self.points.shape
+        recount[cb.over(count)](before, after, self.counts, self.progress)
+        move[cb.over(count, min(columns, FEW_COLUMNS))](self.points, before, after, self.unit, columns, self.sums)
         self.labels, self.next_labels = after, before
 
 
@@ -159,7 +161,7 @@ def cluster(data: Array, centres: NDArray[Any], iterations: int, dtype: DType = 
         if not moved or done == iterations:
             break
         clusters.fill_empty()
-        for lap in range(min(BURST if data.shape[1] <= FEW_COLUMNS else 1, iterations - done)):
+        for lap in range(min(BURST if data.shape[1] <= FEW_COLUMNS else WIDE_BURST, iterations - done)):
             clusters.recentre(minds_empty=lap > 0)
             clusters.assign()
     inertia = float(ops.sum(clusters.distances()).numpy()) * frame.reach**2

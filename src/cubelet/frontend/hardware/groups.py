@@ -124,5 +124,5 @@ def _set_registers(ctx: Context, count: Any) -> None:
     units = -(-ctx.program.cube_size // GROUP_UNITS) * GROUP_UNITS
     at_first = _REGISTERS // units // 8 * 8
     if at_first < 256:
-        ctx.program.wants_registers |= has(ctx, "set_registers")  # so that it starts with all that it can have
+        ctx.program.enough_cubes |= has(ctx, "set_registers")  # so that it starts with all that it can have
         emit(ctx, "set registers", [], [], wanted, wanted > at_first)

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ...ir.builder import Builder
+from ...ir.builder import CHEAP, Builder
 from ...ir.nodes import Block, Op, Value
-from ...ir.program import formula
+from ...ir.program import Program, formula
 from ...ir.rewrite import Rewriter
 from ...lang.memory import WIDEST_ACCESS
 from ..analysis.variance import Variance
@@ -23,12 +23,8 @@ _MOST_CARRIED = 32  # words in all the copies of a loop
 _MOST_OPERATIONS = 768  # in the copies of a body, before its loops are unrolled
 
 
-def _indices(space: IndexSpace) -> str:
-    return " * ".join(formula(space.extents[axis]) for axis in space.axes)
-
-
-def is_sparse(space: IndexSpace) -> bool:
-    return space.program.assumptions.decide(f"{_indices(space)} < {_FEWEST_UNITS}")
+def is_sparse(program: Program, units: str) -> bool:
+    return program.assumptions.decide(f"{units} < {_FEWEST_UNITS}")
 
 
 def _apart(block: Block, variance: Variance) -> Iterator[Op]:
@@ -70,9 +66,14 @@ def choose_block(space: IndexSpace) -> dict[int, int]:
     room = min(_MOST_CARRIED // max(1, carried - 2), _MOST_OPERATIONS // body.count_ops()) // len(space.shorts())
     width = min(_WIDTH, WIDEST_ACCESS // max(op.moved.size for op in accesses))
     box = {}
-    if room >= width and all(space.stride(op, fast) == 0 or is_near(space.stride(op, fast)) for op in accesses):
+    is_light = all(op.code in CHEAP for op in looped if op.is_pure)  # or the loads would hardly matter
+    if (
+        room >= width
+        and is_light
+        and all(space.stride(op, fast) == 0 or is_near(space.stride(op, fast)) for op in accesses)
+    ):
         inside = space.interior([fast], enters_loops=True).copier(Builder(), {}).run(body)
-        is_long = f"{formula(space.extents[fast])} >= {8 * width} and {_indices(space)} >= {width * _FEWEST_UNITS}"
+        is_long = f"{formula(space.extents[fast])} >= {8 * width} and {space.size} >= {width * _FEWEST_UNITS}"
         if _loops_in_step(space, inside, [fast]) and decide(is_long):
             box[fast], room = width, room // width
     loads = [op for op in accesses if op.code == "load" and space.stride(op, fast) != 0]
@@ -80,7 +81,7 @@ def choose_block(space: IndexSpace) -> dict[int, int]:
         if any(space.stride(op, axis) == 0 for op in loads) and _loops_in_step(space, body, [*box, axis]):
             rows, extent = min(_MOST_ROWS, 1 << room.bit_length() >> 1), formula(space.extents[axis])
             each = box.get(fast, 1) * _FEWEST_UNITS
-            while rows > 1 and not decide(f"{extent} >= {rows} and {_indices(space)} >= {rows * each}"):
+            while rows > 1 and not decide(f"{extent} >= {rows} and {space.size} >= {rows * each}"):
                 rows //= 4 if rows > 2 else 2
             box[axis] = max(rows, 1)
             break

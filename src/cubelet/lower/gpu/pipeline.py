@@ -39,7 +39,7 @@ def lower_for_gpu(program: Program, chip: Chip) -> list[Message]:
     version(program)
     hoist(program, memory=True)
     add_polls(program)
-    unroll_loops(program, copies=schedule.schedule(program) if is_over else 1)
+    unroll_loops(program, chip, copies=schedule.schedule(program) if is_over else 1)
     align_syncs(program)
     is_plain = program.cluster_size == 1 and not program.body.contains("instruction", "wait")
     if program.body.contains("wait"):

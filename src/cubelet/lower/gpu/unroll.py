@@ -11,21 +11,30 @@ from collections.abc import Sequence
 from ...ir.builder import is_speculatable
 from ...ir.nodes import TRUE, Block, Constant, Op, Value
 from ...ir.ops import EFFECTS, PLANE
-from ...ir.program import Program
+from ...ir.program import Program, formula
 from ...ir.rewrite import Rewriter, prune
 from ...ir.types import i64
+from ...lang.memory import WIDEST_ACCESS
+from ..analysis.alignment import Alignment
 from ..analysis.facts import Facts
 from ..analysis.intervals import within
+from ..analysis.polynomials import add
 from ..analysis.variance import Variance, across_plane
+from ..chip import Chip
 from ..jam import jam
 from ..optional import optional
 from ..over import is_near
+from .blocks import is_sparse
 
 _LONGEST_BODY = 96  # operations for one index
 _SAFE = (-(1 << 56), 1 << 56)  # a few steps within these cannot wrap
 _USUAL = 4  # iterations at once
-_LINE = 128  # bytes
+_LINE, _PREFETCHED, _AHEAD = 128, 64, 512  # bytes: in a line, that one prefetch brings, and how far ahead it looks
 _MOST_LOADED, _MOST_OPERATIONS = 64, 512  # in a loop that is unrolled further
+
+
+def _is_far(stride: int | None) -> bool:
+    return stride != 0 and not is_near(stride)
 
 
 def _needs(op: Op) -> set[Value]:
@@ -46,14 +55,19 @@ def _split(body: Block, carried: set[Value]) -> tuple[list[Op], list[Op]]:
 
 
 class _Unroll(Rewriter):
-    def __init__(self, program: Program, copies: int) -> None:
+    def __init__(self, program: Program, chip: Chip, copies: int) -> None:
         super().__init__()
-        self.program, self.copies = program, copies
+        self.program, self.copies, self.has_prefetch = program, copies, chip.has("prefetch")
+        self.units = f"{formula(program.cube_count)} * {program.cube_size}"
         self.facts = Facts().follow(program.body)
 
     @functools.cached_property
     def _lanes(self) -> Variance:
         return across_plane(self.program, lockstep=False)
+
+    @functools.cached_property
+    def _alignment(self) -> Alignment:
+        return Alignment(self.program.body, self.program.assumptions)
 
     def _counter(self, loop: Op) -> Value | None:
         """The one value that decides when a loop ends, if it takes even steps to a run-time end."""
@@ -96,40 +110,80 @@ class _Unroll(Rewriter):
             for buffer in dict.fromkeys(op.attr.buffer for op in accesses if op.code == "store")
         )
 
-    def _depths(self, body: Block, start: Value, along: Variance) -> list[int]:
+    def _depths(self, body: Block, walks: list[Op], is_apart: bool) -> list[int]:
         """How many iterations each of the loops that replace this one does at once."""
-        if body.contains("div", "sqrt") and len(body.ops) <= _LONGEST_BODY // 2 and self.copies == 1:
-            self.program.wants_registers = True
-            usual = 2 * _USUAL
-        else:
-            usual = _USUAL
-        loads = [op for op in body.walk() if op.code == "load"]
-        walks = [op for op in loads if op.attr.buffer.space == "global" and along[op.args[0]] == 1]
-        if self.program.trusts_library or not walks or not isinstance(start, Constant) or body.contains("if"):
-            return [usual]
-        # A unit that goes along a row of its own takes a whole line, before the others push that out of the cache.
-        is_apart = any((stride := self._lanes[op.args[0]]) != 0 and not is_near(stride) for op in walks)
-        deep = _LINE // min(op.moved.size for op in walks) if is_apart and self.copies == 1 else 2 * _USUAL
-        while deep * len(loads) > _MOST_LOADED or deep * body.count_ops() > _MOST_OPERATIONS:
-            deep //= 2
-        self.program.wants_registers |= deep > 2 * _USUAL
+        is_branchy = body.contains("div", "sqrt") and len(body.ops) <= _LONGEST_BODY // 2 and self.copies == 1
+        usual = deep = _USUAL * (1 + is_branchy)
+        if walks and not body.contains("if"):
+            # A unit with a row of its own takes a whole line, before the others push that out of the cache.
+            deep = _LINE // min(op.moved.size for op in walks) if is_apart else 2 * _USUAL
+            loads = sum(op.code == "load" for op in body.walk())
+            while deep * loads > _MOST_LOADED or deep * body.count_ops() > _MOST_OPERATIONS:
+                deep //= 2
+        if is_branchy or deep > 2 * _USUAL:
+            self.program.enough_cubes = self.program.enough_cubes or 1
         return [deep, usual] if deep > usual else [usual]
+
+    def _peel(self, loop: Op, args: list[Value], counter: Value, walk: Op, times: int) -> tuple[list[Value], Value]:
+        """Runs the iterations before a walk is aligned. From there on, its offset is carried in the counter's place.
+
+        Returns what is carried, and how far that is ahead of the counter.
+        """
+        b, induction, offset = self.b, self.facts.inductions[counter], walk.args[0]
+        which, width = loop.blocks[0].params.index(counter), min(WIDEST_ACCESS // walk.moved.size, times)
+        parts = op.args if (op := offset.source("add")) else [offset, Constant(i64, 0)]
+        row, start, stop = parts[parts[0] is counter], induction.start, induction.stop
+        expand = self._alignment.expand
+        assert stop
+        if (
+            counter not in parts
+            or row in loop.blocks[1].definitions()
+            or loop.results[which] in self.program.body.operands()
+            or induction.inclusive
+            or (self.facts.interval(induction.step or row), walk.attr.scale) != ((1, 1), walk.moved.size)
+            or not all(within(self.facts.interval(value), _SAFE) for value in (row, stop))
+            or not within(self.facts.interval(start), _SAFE)
+            or self._alignment.divides(width, add(expand(row), expand(start)).items())
+        ):
+            return args, b.constant(0)
+        first = b.op("mul", b.op("floordiv", b.op("add", b.op("add", self[row], args[which]), width - 1), width), width)
+        end = b.op("min", self[stop], b.op("sub", first, self[row]))
+
+        def test(*carried: Value) -> Value:
+            self.head(loop, carried)
+            self.mapping[loop.condition] = TRUE
+            return b.op("lt", carried[which], end)
+
+        args = b.loop(args, test, lambda *_: self.body(loop), "rolled")
+        return [first if k == which else value for k, value in enumerate(args)], self[row]
 
     def rewrite(self, op: Op, args: list[Value]) -> Sequence[Value]:
         counter = self._counter(op) if op.code == "while" else None
         if counter is None:
             return super().rewrite(op, args)
-        (head, body), induction = op.blocks, self.facts.inductions[counter]
+        b, (head, body), induction = self.b, op.blocks, self.facts.inductions[counter]
         assert induction.step
         low, high = self.facts.interval(induction.step)
         along = Variance(body, lambda _: 0, dict.fromkeys(head.params) | {counter: low if low == high else None})
         if not self._loads_can_lead(op, along):
             return super().rewrite(op, args)
-        for times in self._depths(body, induction.start, along):
-            args = self._unrolled(op, args, counter, times)
-        return self.b.loop(args, lambda *carried: self.head(op, carried), lambda *_: self.body(op), "rolled")
+        loads = [each for each in body.ops if each.code == "load" and not self.program.trusts_library]
+        walks = [each for each in loads if each.attr.buffer.space == "global" and along[each.args[0]] == 1]
+        apart = [each for each in walks if self.copies == 1 and _is_far(self._lanes[each.args[0]])]
+        depths = self._depths(body, walks * isinstance(induction.start, Constant), bool(apart))
+        args, shift = self._peel(op, args, counter, apart[0], depths[0]) if apart else (args, b.constant(0))
+        for times in depths:
+            wanted = apart if times > 2 * _USUAL and self.has_prefetch and is_sparse(self.program, self.units) else []
+            args = self._unrolled(op, args, counter, shift, times, wanted)
+        args = [
+            b.op("sub", arg, shift) if param is counter else arg for param, arg in zip(head.params, args, strict=True)
+        ]
+        return b.loop(args, lambda *carried: self.head(op, carried), lambda *_: self.body(op), "rolled")
 
-    def _unrolled(self, loop: Op, args: list[Value], counter: Value, times: int) -> list[Value]:
+    def _unrolled(
+        self, loop: Op, args: list[Value], counter: Value, shift: Value, times: int, prefetched: list[Op]
+    ) -> list[Value]:
+        """A launch with few units has too few loads in flight, unless some are `prefetched`."""
         b, (head, body), induction = self.b, loop.blocks, self.facts.inductions[counter]
         assert induction.step
         assert induction.stop
@@ -137,7 +191,7 @@ class _Unroll(Rewriter):
         free, chained = _split(body, set(head.params) - {counter})
         leaps = [b.op("mul", stride, k) for k in range(times + 1)]
         is_safe = within(self.facts.interval(induction.stop), _SAFE)
-        stop = b.op("sub" if is_safe else "saturating_sub", self[induction.stop], leaps[-2])
+        stop = b.op("sub" if is_safe else "saturating_sub", b.op("add", self[induction.stop], shift), leaps[-2])
         advance = "saturating_add" if body.yields[which].source("saturating_add") else "add"
 
         def test(*carried: Value) -> Value:
@@ -145,22 +199,28 @@ class _Unroll(Rewriter):
             return b.op("le" if induction.inclusive else "lt", *(carried[which], stop)[:: induction.direction])
 
         def step(*carried: Value) -> list[Value]:
-            counters = [b.op(advance if leap is leaps[-1] else "add", carried[which], leap) for leap in leaps]
-            copiers = [Rewriter(b, self.mapping | {counter: each, head.yields[0]: TRUE}) for each in counters[:-1]]
+            counters = [b.op("add", b.op("sub", carried[which], shift), leap) for leap in leaps[:-1]]
+            copiers = [Rewriter(b, self.mapping | {counter: each, head.yields[0]: TRUE}) for each in counters]
             jam(copiers, free)
+            for load in (load for load in prefetched if load in free):
+                for copier in copiers[:: _PREFETCHED // load.moved.size]:
+                    ahead = b.op("add", copier[load.args[0]], _AHEAD // load.moved.size)
+                    where = b.emit("address", [ahead], [load.moved], load.attr.changed(update="load"))
+                    b.emit("prefetch", where.results)
             values = list(carried)
-            for copier, following in zip(copiers, counters[1:], strict=True):
-                copier.bind(head.params, values)
+            for copier, own in zip(copiers, counters, strict=True):
+                copier.bind(head.params, [own if k == which else value for k, value in enumerate(values)])
                 for inner in chained:
                     copier.visit(inner)
-                values = [following if k == which else copier[value] for k, value in enumerate(body.yields)]
+                values = [copier[value] for value in body.yields]
+            values[which] = b.op(advance, carried[which], leaps[-1])
             return values
 
         return b.loop(args, test, step, "rolled")
 
 
 @optional
-def unroll_loops(program: Program, copies: int) -> None:
+def unroll_loops(program: Program, chip: Chip, copies: int) -> None:
     """A unit runs `copies` indices in step."""
     if program.body.contains("while"):
-        program.body = prune(_Unroll(program, copies).run(program.body))
+        program.body = prune(_Unroll(program, chip, copies).run(program.body))
