@@ -20,7 +20,7 @@ from common import WRONG, Cell, Table, agrees, attempt, ratio, seconds, versions
 import cubelet as cb
 
 TINY, CHAIN, ROUNDS, ROUND_SECONDS = 1024, 50, 5, 0.004
-WARM_CALLS = 250  # after which a launch is repeated natively
+WARM_CALLS, WARM_SECONDS = 250, 0.05  # calls that are frequent take a quicker path
 LAYOUTS = {"": slice(0, None), ", strided": slice(0, None, 2), ", misaligned": slice(1, None)}
 CASES = [("tiny", ""), ("tiny", ", strided"), ("replayed", ""), *(("huge", layout) for layout in LAYOUTS)]
 
@@ -159,7 +159,8 @@ def microseconds(side: Side, name: str, size: int, layout: str, is_replayed: boo
         side.wait(result)
         return result
 
-    run(WARM_CALLS if size == TINY else 1)
+    run(1)
+    run(min(int(WARM_SECONDS / seconds(lambda: run(1))) + 1, WARM_CALLS))
     step = side.record(job, *arrays) if is_replayed else step
     result = cb.asarray(run(1))
     last = result[-TINY:] if result.ndim else result  # the data repeat, so this is all that a tiny array gives

@@ -445,3 +445,39 @@ def test_a_repeated_call_outside_jit_notices_every_change(platform, monkeypatch)
         assert result.dtype == args[-1].dtype
     bias[0] = 10
     assert_array_equal(launch(x, 1.0, 1, kind), [11, 13])
+
+
+def test_xla_takes_over_a_frequent_operation_only_where_nobody_could_tell(platform, monkeypatch):
+    from cubelet.frameworks.jax import library
+    from cubelet.ops.host import operation
+
+    monkeypatch.setattr(library, "CALLS_FOR_XLA", 2)
+    x, scale = jnp.arange(6, dtype=jnp.int32).reshape(2, 3), [2]
+    calls = [
+        (lambda x: cb.ops.sum(x, axis=0), True),
+        (lambda x: cb.ops.sum(x, axis=1), True),
+        (lambda x: cb.ops.map(lambda v: (v * scale[0], v + 0.5), x)[1], True),
+        (lambda x: cb.ops.map(max, x, 2), False),  # which would be compiled for each number
+        (lambda x: cb.ops.map(lambda v: 60 // (v + 1), x), False),  # which may have a fault
+        (lambda x: cb.ops.nonzero(x)[0], False),
+    ]
+    usual, by_dlpack = operation._in_kind, []
+    monkeypatch.setattr(operation, "_in_kind", lambda *args: by_dlpack.append(1) or usual(*args))
+    for call, is_taken_over in calls:
+        expected, _ = call(x + 1), call(x)
+        by_dlpack.clear()
+        assert_array_equal(result := call(x + 1), expected)
+        assert (result.dtype, not by_dlpack) == (expected.dtype, is_taken_over)
+    assert jax.jit(lambda y: y + int(cb.ops.sum(x, axis=1).tolist()[0]))(1) == 4
+    with cb.profile() as profile:
+        cb.ops.sum(x, axis=0)
+    assert profile.kernels
+    with pytest.raises(ZeroDivisionError):
+        calls[3][0](x - 1)
+        cb.sync()
+
+    def scaled(v):
+        return v * scale[0]
+
+    for scale[0] in 2, 2, 2, 3, 3, 3:
+        assert_array_equal(cb.ops.map(scaled, x), scale[0] * x)

@@ -44,7 +44,8 @@ class Tracked(Allocation):
 
     def __init__(self, device: Device, size: int, stream: int) -> None:
         super().__init__(device, size)
-        self.writer, self.readers = stream, set[int]()
+        self.writer = stream
+        self.readers: set[int] = set()
         self.root_attributes()
 
     def use(self, stream: int, writes: bool) -> None:

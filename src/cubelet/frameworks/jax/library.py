@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 import jax
 
+from ...frontend.reads import reachable
 from ...ir.types import DType, u8
+from ...jit.hooks import forgetters
 from ...jit.kernel import Kernel
 from ...jit.shapes import Grid, Over
 from ...ops.host.calls import Call, stand_in
@@ -19,10 +23,14 @@ from ...runtime.array import Array
 from .arguments import Operands, on_device
 from .launches import Launch, Work
 from .primitive import Site, Sites
+from .repeats import Repeat, Repeats
 
 Replace = Callable[[str, Any], Any]
 
-_sites = Sites()
+CALLS_FOR_XLA = 20  # of one kind outside `jit`, after which compiling them is likely to pay
+_MOST_TAKEOVERS = 512  # in a process, since XLA never forgets a handler
+_sites, _repeats, _takeovers = Sites(), Repeats(), itertools.count()
+forgetters.append(_repeats.known.clear)
 
 
 class _Plan(Plan):
@@ -56,8 +64,8 @@ def _through_tuples(replace: Replace, path: str, thing: Any) -> Any:
     return tuple.__new__(type(thing), [_through_tuples(replace, f"{path}[{k}]", x) for k, x in enumerate(thing)])
 
 
-def trace_operation(planner: Planner, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """What a function of `cb.ops` does when an argument is a tracer."""
+def _site_of(planner: Planner, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Site, list[Any]]:
+    """Also gives the operands."""
     operands, name = Operands(), f"cb.ops.{planner.__name__.lstrip('_')}"
 
     def take(path: str, thing: Any) -> Any:
@@ -76,5 +84,40 @@ def trace_operation(planner: Planner, args: tuple[Any, ...], kwargs: dict[str, A
 
     key = planner, tuple(operands.paths)
     site = _sites.find(key, pattern, lambda: Site(name, count, plan, "give it one with `jax.custom_vjp`"))
-    results = [x.astype(jax.dtypes.canonicalize_dtype(x.dtype)) for x in site(*operands.arrays)]
+    return site, operands.arrays
+
+
+def _results(site: Site, *operands: Any) -> Any:
+    results = [x.astype(jax.dtypes.canonicalize_dtype(x.dtype)) for x in site(*operands)]
     return results[0] if len(results) == 1 else tuple(results)
+
+
+def trace_operation(planner: Planner, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """What a function of `cb.ops` does when an argument is a tracer."""
+    site, operands = _site_of(planner, args, kwargs)
+    return _results(site, *operands)
+
+
+def repeat_operation(planner: Planner, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Outside `jit`: the results of a call that XLA has taken over, or else None."""
+    things = *args, *kwargs.values()
+    if (repeat := _repeats.find((planner, *kwargs), things)) and repeat.site:
+        with jax.ensure_compile_time_eval():
+            return repeat(things)
+    return None
+
+
+def count_operation(planner: Planner, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """XLA takes over a frequent call if nobody could tell, since by DLPack the host has to wait for each."""
+    callee, things = (planner, *kwargs), (*args, *kwargs.values())
+    if not (repeat := _repeats.find(callee, things)):
+        constants = {k: thing for k, thing in enumerate(things) if not isinstance(thing, jax.Array)}
+        if any(hasattr(each, "__dlpack__") or isinstance(each, list) for each in reachable(constants)):
+            return
+        repeat = _repeats.add(callee, things, Repeat(constants, [k for k in range(len(things)) if k not in constants]))
+    repeat.calls += 1
+    if repeat.calls == CALLS_FOR_XLA and next(_takeovers) < _MOST_TAKEOVERS:
+        with contextlib.suppress(TypeError):  # it has an `out`, or has to wait for a size
+            site, _ = _site_of(planner, args, kwargs)
+            if site.work.launches and not any(each.faults or each.prints for each in site.work.launches):
+                repeat.run, repeat.site = jax.jit(functools.partial(_results, site)), site

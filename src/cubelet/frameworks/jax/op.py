@@ -8,14 +8,15 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 import jax
+import numpy as np
 
 from ...ir.source import CompileError
 from ...jit.kernel import Kernel
 from ...jit.shapes import Grid, Over
-from .arguments import leaves
+from .arguments import Slot, leaves
 from .calls import Call, Callee
 from .gradients import Backward
-from .repeats import Repeats
+from .repeats import Repeat, Repeats
 
 
 class JaxOp:
@@ -42,14 +43,26 @@ class JaxOp:
         return functools.partial(self._run, shape)
 
     def _run(self, shape: Over | Grid, /, *args: Any, **kwargs: Any) -> Any:
-        if kwargs or (results := self._repeats.run(shape, args)) is None:
+        if not kwargs and (repeat := self._repeats.find(shape, args)):
+            results = repeat(args)
+        else:
             arguments = self.kernel.bind(args, kwargs).arguments
             is_traced = any(isinstance(each, jax.core.Tracer) for each in leaves(arguments))
             call, arrays = (self._forward.take_apart if is_traced else self._take_apart_eagerly)(shape, arguments)
             results = self._backward.attached(call, arrays) if is_traced and self._backward else call.site(*arrays)
             if not (is_traced or kwargs):
-                self._repeats.remember(call, args)
+                self._remember(call, args)
         return results[0] if len(results) == 1 else tuple(results)
+
+    def _remember(self, call: Call, args: tuple[Any, ...]) -> None:
+        """If every argument is given, no array is in a container, and none is NumPy's."""
+        parts = dict(enumerate(call.pattern.values()))
+        slots = {k: parts.pop(k) for k, part in list(parts.items()) if isinstance(part, Slot)}
+        is_flat = len(call.pattern) == len(args) and len(slots) == len(call.paths)
+        if is_flat and not any(isinstance(each, np.ndarray) for each in args):
+            repeat = Repeat(parts, [k for k, slot in slots.items() if not slot.is_new])
+            repeat.site, repeat.run = call.site, call.site.run
+            self._repeats.add(call.shape, args, repeat)
 
     def _take_apart_eagerly(self, shape: Over | Grid, arguments: dict[str, Any]) -> tuple[Call, list[Any]]:
         if not self._needs_numbers:

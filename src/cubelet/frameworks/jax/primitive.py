@@ -21,7 +21,7 @@ from .handler import make_handler
 from .launches import Work
 
 _FAMILIES = {"cpu": "cpu", "cuda": "cuda", "rocm": "hip"}  # by JAX's name for the platform
-_MOST_KEYS, _MOST_ALIKE = 512, 16  # of the sites that are remembered, and of those with one key
+MOST_KEYS, MOST_ALIKE = 512, 16  # of the sites that are remembered, and of those with one key
 _handlers: dict[str, Any] = {}  # by their names in XLA, which never lets go of one
 _registering = threading.Lock()
 
@@ -68,7 +68,7 @@ class Site:
         `batched` gives the same with a new first axis, of some size, in some operands and in all results.
         """
         self.name, self.operands, self.no_gradient = name, operands, no_gradient
-        self.plan, self.batched = functools.cache(plan), batched and functools.lru_cache(_MOST_ALIKE)(batched)
+        self.plan, self.batched = functools.cache(plan), batched and functools.lru_cache(MOST_ALIKE)(batched)
         self.work = self.plan(_likely_device())
         self.run = jax.jit(functools.partial(_primitive.bind, site=self))
 
@@ -115,9 +115,9 @@ class Sites:
         for known, site in (alike := self._known.get(key, [])):
             if same(known, pattern, 64) and site.work.is_current():
                 return site
-        if len(self._known) == _MOST_KEYS:
+        if len(self._known) == MOST_KEYS:
             self._known.clear()
-        self._known[key] = [(pattern, site := make()), *alike[: _MOST_ALIKE - 1]]
+        self._known[key] = [(pattern, site := make()), *alike[: MOST_ALIKE - 1]]
         return site
 
 

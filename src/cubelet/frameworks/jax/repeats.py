@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
-import numpy as np
 
 from ...frontend.reads import same
 from ...ir.types import i64
 from ...runtime import faults
-from .arguments import SHAPES, Slot, number_operand
-from .calls import Call
-
-_MOST_KEYS = 512
+from .arguments import SHAPES, number_operand
+from .primitive import MOST_ALIKE, MOST_KEYS, Site
 
 
 def _kind(thing: Any) -> tuple[Any, Any]:
@@ -26,29 +23,33 @@ def _kind(thing: Any) -> tuple[Any, Any]:
     return type(thing), type(thing) is int and i64.min <= thing <= i64.max
 
 
+class Repeat:
+    """Calls with arguments of the same kinds, and the same `constants`. Those and the operands go by their places."""
+
+    site: Site | None = None  # once it is known
+    run: Callable[..., Any]  # of the operands
+
+    def __init__(self, constants: dict[int, Any], operands: Sequence[int]) -> None:
+        self.constants, self.operands, self.calls = constants, operands, 0
+
+    def __call__(self, args: Sequence[Any]) -> Any:
+        faults.raise_pending()
+        return self.run(*[x if isinstance(x := args[k], jax.Array) else number_operand(x) for k in self.operands])
+
+
 class Repeats:
     def __init__(self) -> None:
-        self._calls: dict[Hashable, Call] = {}
+        self.known: dict[Hashable, list[Repeat]] = {}
 
-    def remember(self, call: Call, args: Sequence[Any]) -> None:
-        """If every argument is given, no array is in a container, and none is NumPy's."""
-        parts = list(call.pattern.values())
-        is_flat = len(parts) == len(args) and sum(isinstance(part, Slot) for part in parts) == len(call.paths)
-        if is_flat and not any(isinstance(thing, np.ndarray) for thing in args):
-            if len(self._calls) >= _MOST_KEYS:
-                self._calls.clear()
-            self._calls[call.shape, *map(_kind, args)] = call
+    def find(self, callee: Hashable, args: Sequence[Any]) -> Repeat | None:
+        for each in self.known.get((callee, *map(_kind, args)), ()):
+            if all(same(args[k], constant) for k, constant in each.constants.items()):
+                return each if not each.site or each.site.work.is_current() else None
+        return None
 
-    def run(self, shape: Any, args: Sequence[Any]) -> Any:
-        """The results, or None if the call is not like one that was remembered."""
-        if not ((call := self._calls.get((shape, *map(_kind, args)))) and call.site.work.is_current()):
-            return None
-        operands = []
-        for thing, part in zip(args, call.pattern.values(), strict=True):
-            if not isinstance(part, Slot):
-                if not same(part, thing):
-                    return None
-            elif not part.is_new:
-                operands.append(thing if isinstance(thing, jax.Array) else number_operand(thing))
-        faults.raise_pending()
-        return call.site.run(*operands)
+    def add(self, callee: Hashable, args: Sequence[Any], new: Repeat) -> Repeat:
+        if len(self.known) >= MOST_KEYS:
+            self.known.clear()
+        key = callee, *map(_kind, args)
+        self.known[key] = [new, *self.known.get(key, [])[: MOST_ALIKE - 1]]
+        return new

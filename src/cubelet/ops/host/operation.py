@@ -9,6 +9,7 @@ import itertools
 import os
 import reprlib
 import sys
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, Concatenate, ParamSpec
 
@@ -16,7 +17,7 @@ import numpy as np
 
 from ...jit import inspection
 from ...jit.hooks import Pretender, Suspended, forgetters, interceptor, interceptors
-from ...runtime import cache
+from ...runtime import cache, watching
 from ...runtime.array import Array
 from .calls import VARYING, Call, name_the_refused, rough_key, with_known_arrays
 from .calls import Word as Word
@@ -28,6 +29,7 @@ P = ParamSpec("P")
 Planner = Callable[..., Array | tuple[Array, ...]]
 
 _MOST_KEYS, _MOST_ALIKE = 512, 16  # of the calls to one operation that are remembered, and of those with one key
+_tuned: weakref.WeakSet[Runner] = weakref.WeakSet()
 _TUPLES = {"axis", "axes", "stride", "padding", "dilation"}  # parameters for which a list is no array
 _SEQUENCES = {list, range}
 
@@ -79,7 +81,9 @@ def _best_runner(planner: Planner, args: tuple[Any, ...], kwargs: dict[str, Any]
     if is_open and ("cubelet.tuning" in sys.modules or os.path.isdir(f"{cache.directory()}/{cache.TUNING}")):
         from .tuned import tuned_runner
 
-        return tuned_runner(planner, args, kwargs, choices.asked) or default
+        if tuned := tuned_runner(planner, args, kwargs, choices.asked):
+            _tuned.add(tuned)
+            return tuned
     return default
 
 
@@ -100,6 +104,18 @@ def _holds(things: tuple[Any, ...], kind: type) -> bool:
     return any(_holds(thing, kind) if isinstance(thing, tuple) else isinstance(thing, kind) for thing in things)
 
 
+def _is_for_xla(things: tuple[Any, ...]) -> bool:
+    """Whether a call has JAX's arrays, and nothing is watching for its launches."""
+    jax: Any = sys.modules.get("jax")
+    is_new_enough = getattr(jax, "__version_info__", ()) >= (0, 10)
+    return is_new_enough and _holds(things, jax.Array) and not (watching.watchers or inspection.modes)
+
+
+@functools.cache
+def _in_jax() -> Any:
+    return importlib.import_module("cubelet.frameworks.jax")
+
+
 def operation(planner: Callable[Concatenate[Plan, P], Array | tuple[Array, ...]]) -> Callable[P, Any]:
     """The planner takes a `Plan`, then the call's arguments with a stand-in for each array, and returns its results."""
     known: dict[tuple[Any, ...], list[Runner]] = {}
@@ -115,7 +131,10 @@ def operation(planner: Callable[Concatenate[Plan, P], Array | tuple[Array, ...]]
         if not _SEQUENCES.isdisjoint(map(type, (*given, *named.values()))):
             given, named = _with_tuples(planner, given, named)
         if (jax := sys.modules.get("jax.core")) and _holds((*given, *named.values()), jax.Tracer):
-            return importlib.import_module("cubelet.frameworks.jax").trace_operation(planner, given, named)
+            return _in_jax().trace_operation(planner, given, named)
+        is_for_xla = _is_for_xla((*given, *named.values()))
+        if is_for_xla and (results := _in_jax().repeat_operation(planner, given, named)) is not None:
+            return results
         try:
             args, kwargs = tuple(map(with_known_arrays, given)), {k: with_known_arrays(x) for k, x in named.items()}
         except (TypeError, ValueError, BufferError):
@@ -134,6 +153,8 @@ def operation(planner: Callable[Concatenate[Plan, P], Array | tuple[Array, ...]]
             if (results := runner(args, kwargs)) is None:
                 raise RuntimeError(f"something that `{planner.__name__}` reads changes each time it is read")
         recent = runner
+        if is_for_xla and runner not in _tuned and not any(type(x) in VARYING for x in args[fixed:]):
+            _in_jax().count_operation(planner, given, named)
         return _in_kind(results, given) if type(results) in (Array, tuple) else results
 
     @functools.wraps(planner)
