@@ -1,12 +1,16 @@
 """Launch a million times and compile ten thousand times, and show that memory stays flat.
 
 Each table has a fresh process, and gives its growth in MB since its first ten steps. Bounded caches fill early on.
-Four threads share the compiles, with an empty disk cache, and every kernel is launched and checked. On a GPU, "own"
-is what `nvidia-smi` gives for this process, which it may not know in a container. "Device" is what all processes use.
+Every kernel is launched and checked. The disk cache starts empty, but `--helpers` fill it from other processes, so
+that with 3 of them, as on a GPU, the measured one runs the vendor's compiler for only a quarter of its kernels.
+
+On a GPU, "Own" is what `nvidia-smi` gives for this process, which it may not know in a container. "Device" is what all
+processes use.
 """
 
 import argparse
 import contextlib
+import functools
 import os
 import re
 import resource
@@ -23,7 +27,7 @@ from common import Table, empty_cache, in_fresh_process, wanted
 import cubelet as cb
 
 POINTS = 0.1, 0.2, 0.4, 0.6, 0.8, 1.0
-FIRST_STEPS, THREADS = 10, 4
+FIRST_STEPS = 10
 Step = Callable[[int], object]
 Work = Callable[[range], None]  # takes those steps
 
@@ -74,7 +78,7 @@ def launches(device: str, count: int) -> Work:
 
 def compiles(device: str, count: int) -> Work:
     x, out, index = cb.zeros(1, device=device), cb.zeros((count, 64), device=device), cb.zeros(64, cb.i32, device)
-    zeros, threads = cb.zeros(64, device=device), ThreadPoolExecutor(THREADS)
+    zeros = cb.zeros(64, device=device)
 
     def new_kernel(k: int) -> None:
         cb.kernel(lambda x, index, out: gather.function(x, index, out, k))[cb.over(64)](x, index, out[k])
@@ -86,11 +90,16 @@ def compiles(device: str, count: int) -> Work:
     ]
 
     def work(steps: range) -> None:
-        for batch in (steps[k : k + 200] for k in range(0, len(steps), 200)):  # a queue of them all would take memory
-            list(threads.map(lambda k: forms[k % len(forms)](k), batch))
-            assert (out[batch.start : batch.stop].numpy().T == batch).all()
+        for k in steps:
+            forms[k % len(forms)](k)
+        sums = cb.ops.sum(out, axis=1).numpy()
+        assert all(sums[k] == 64 * k for k in steps)
 
     return work
+
+
+def help_to_compile(device: str, count: int, first: int, step: int) -> None:
+    compiles(device, count)(range(first, count, step))
 
 
 def own_share() -> float | None:
@@ -126,11 +135,18 @@ def main() -> int:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--launches", type=int, default=1_000_000)
     parser.add_argument("--compiles", type=int, default=10_000)
+    parser.add_argument("--helpers", type=int, help="processes that compile ahead: by default 3 on a GPU, and else 0")
     options = parser.parse_args()
+    helpers = 3 * (options.device != "cpu") if options.helpers is None else options.helpers
     for work, count in (launches, options.launches), (compiles, options.compiles):
         if wanted(work.__name__, options.filters):
-            with empty_cache() as cache:
-                in_fresh_process(cache, {}, show_growth, work, options.device, max(count, FIRST_STEPS))
+            with empty_cache() as cache, ThreadPoolExecutor(1 + helpers) as threads:
+                start = functools.partial(threads.submit, in_fresh_process, cache, {})
+                runs = [start(show_growth, work, options.device, max(count, FIRST_STEPS))]
+                for k in range(helpers * (work is compiles)):
+                    runs.append(start(help_to_compile, options.device, count, k, 1 + helpers))
+                for run in runs:
+                    run.result()
     return 0
 
 
