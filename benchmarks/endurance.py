@@ -10,7 +10,6 @@ processes use.
 
 import argparse
 import contextlib
-import functools
 import os
 import re
 import resource
@@ -140,13 +139,12 @@ def main() -> int:
     helpers = 3 * (options.device != "cpu") if options.helpers is None else options.helpers
     for work, count in (launches, options.launches), (compiles, options.compiles):
         if wanted(work.__name__, options.filters):
-            with empty_cache() as cache, ThreadPoolExecutor(1 + helpers) as threads:
-                start = functools.partial(threads.submit, in_fresh_process, cache, {})
-                runs = [start(show_growth, work, options.device, max(count, FIRST_STEPS))]
-                for k in range(helpers * (work is compiles)):
-                    runs.append(start(help_to_compile, options.device, count, k, 1 + helpers))
-                for run in runs:
-                    run.result()
+            jobs: list[tuple[Any, ...]] = [(show_growth, work, options.device, max(count, FIRST_STEPS))]
+            jobs += [
+                (help_to_compile, options.device, count, k, 1 + helpers) for k in range(helpers * (work is compiles))
+            ]
+            with empty_cache() as cache, ThreadPoolExecutor(len(jobs)) as threads:
+                list(threads.map(lambda job: in_fresh_process(cache, {}, *job), jobs))
     return 0
 
 

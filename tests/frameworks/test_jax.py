@@ -473,7 +473,7 @@ def test_xla_takes_over_a_frequent_operation_only_where_nobody_could_tell(platfo
         cb.ops.sum(x, axis=0)
     assert profile.kernels
     with pytest.raises(ZeroDivisionError):
-        calls[3][0](x - 1)
+        calls[4][0](x - 1)
         cb.sync()
 
     def scaled(v):
