@@ -477,6 +477,20 @@ def assign_a_frozen_field(x, n):
     f.a = 1
 
 
+@mistake("pairs", "iterator can be used only once")
+def an_iterator_that_python_would_find_empty(x, n):
+    pairs = zip(x, x, strict=True)
+    for _ in range(n):
+        for a, b in pairs:
+            x[0] = a * b
+
+
+@mistake("zip(items, items, strict=False)", "iterator can be used only once")
+def an_iterator_that_python_would_take_in_pairs(x, n):
+    items = reversed(x)
+    x[0] = sum(a * b for a, b in zip(items, items, strict=False))
+
+
 @mistake("random.random()", "only once")
 def random_numbers(x, n):
     x[cb.index()] = random.random()

@@ -28,19 +28,29 @@ Consumer = Callable[[Any], Any]
 _FEW_ITEMS = 16  # which are quicker to choose among than to load
 
 
-class Generator(Runtime):
+class _Iterator(Runtime):
+    def __init__(self, ctx: Context) -> None:
+        super().__init__(ctx)
+        self.state = ctx.journal.adopt({"used": False})
+
+    def use_up(self) -> None:
+        if self.state["used"] is not False:
+            raise self.ctx.error(f"{self!r} can be used only once", "make it a tuple, or write it out again")
+        self.ctx.journal.write(self.state, "used", True)
+
+
+class Generator(_Iterator):
     """A generator expression, or a call of a generator function. It is evaluated where it is consumed."""
 
     def __init__(self, ctx: Context, run: Callable[[Consumer, Action], None]) -> None:
         super().__init__(ctx)
         self.run = run
-        self.state = ctx.journal.adopt({"used": False})
 
     def __repr__(self) -> str:
         return "a generator"
 
 
-class Indexed(Runtime):
+class Indexed(_Iterator):
     """A sequence whose items can be had by a run-time position."""
 
     def __init__(self, ctx: Context, length: Value, item: Callable[[Value], Any], at_most: int | None = None) -> None:
@@ -60,6 +70,7 @@ def as_range(ctx: Context, numbers: range | Range) -> Range:
 
 
 def indexed(ctx: Context, thing: Any) -> Indexed | None:
+    """An iterator is used up, and this takes its place."""
     b = ctx.b
     if isinstance(thing, np.ndarray):
         thing = View.table(ctx, thing)
@@ -70,7 +81,10 @@ def indexed(ctx: Context, thing: Any) -> Indexed | None:
     if isinstance(thing, Range):
         length = range_length(ctx, thing.start, thing.stop, thing.step)
         return Indexed(ctx, length, lambda i: integer(ctx, b.op("add", thing.start, b.op("mul", i, thing.step))))
-    return thing if isinstance(thing, Indexed) else None
+    if not isinstance(thing, Indexed):
+        return None
+    thing.use_up()
+    return Indexed(ctx, thing.length, thing.item, thing.at_most)
 
 
 def both(ctx: Context, a: Any, b: Any) -> Any:
@@ -81,9 +95,7 @@ def iterate(ctx: Context, iterable: Any, consume: Consumer, going: Action = lamb
     if isinstance(iterable, Union):
         _iterate_whichever(ctx, iterable, consume, going)
     elif isinstance(iterable, Generator):
-        if iterable.state["used"] is not False:
-            raise ctx.error("a generator can be used only once", "make it a tuple, or write it out again")
-        ctx.journal.write(iterable.state, "used", True)
+        iterable.use_up()
         iterable.run(consume, going)
     elif isinstance(iterable, range | Range):
         _count(ctx, as_range(ctx, iterable), consume, going)
@@ -193,7 +205,7 @@ def unpack(ctx: Context, iterable: Any, count: int) -> Sequence[Any]:
             sequence.length,
         )
         return [sequence.item(ctx.b.constant(k)) for k in range(count)]
-    found = items(ctx, iterable)
+    found = items(ctx, sequence if isinstance(iterable, Indexed) else iterable)
     if len(found) != count:
         raise ctx.error(f"there are {len(found)} values to unpack into {count} names", "give one name for each value")
     return found

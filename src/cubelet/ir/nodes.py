@@ -214,6 +214,10 @@ class Block:
                 pending += op.blocks
         return False
 
+    def blocks(self) -> list[Block]:
+        """This one, and all that are nested in it."""
+        return [self, *(block for op in self.walk() for block in op.blocks)]
+
     def count_ops(self) -> int:
         return sum(1 for _ in self.walk())
 

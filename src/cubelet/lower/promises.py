@@ -59,6 +59,6 @@ def drop_hints(program: Program, chip: Chip) -> None:
     body, useless = program.body, [code for code in ("assume", "prefetch", "await") if not chip.has(code)]
     useless += ["prefetch"] * (chip.target.family == "cpu" and bool(program.extents))  # whose schedule has its own
     if useless and body.contains(*useless):
-        for block in [body, *(block for op in body.walk() for block in op.blocks)]:
+        for block in body.blocks():
             block.ops = [op for op in block.ops if op.code not in useless]
         prune(body)

@@ -56,7 +56,7 @@ def merged(body: Block, sites: Mapping[Op, Site]) -> dict[Op, Probe]:
                 probes[op] = Probe(site._replace(size=first.site.size + site.size), first.offset)
             ends[place(op, probes[op].site.size), site.span and site.span.node, site.traits] = op
 
-    for block in [body, *(block for op in body.walk() for block in op.blocks)]:
+    for block in body.blocks():
         for is_plain, run in itertools.groupby(
             block.ops, lambda op: op.is_pure or op.code in ("load", "store", "check")
         ):

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ...ir.nodes import Constant, Op, Value
+from .intervals import Interval, product
 
 Monomial = tuple[Value, ...]  # in order of serial; the empty one is the constant term
 Polynomial = dict[Monomial, int]
@@ -43,6 +44,16 @@ def multiply(a: Polynomial, b: Polynomial) -> Polynomial:
         shifted = {tuple(sorted(left + right, key=lambda v: v.serial)): m for right, m in b.items()} if left else b
         total = add(total, shifted, n)
     return total
+
+
+def bounds(p: Polynomial, of_atom: Callable[[Value], Interval]) -> Interval:
+    low = high = 0
+    for term, n in p.items():
+        part = n, n
+        for atom in term:
+            part = product(part, of_atom(atom))
+        low, high = low + part[0], high + part[1]
+    return low, high
 
 
 def factor_out(p: Polynomial, atom: Value) -> tuple[Polynomial, Polynomial] | None:

@@ -12,7 +12,7 @@ from ...ir.nodes import Constant, Param, Value
 from ...ir.program import Assumptions
 from . import polynomials as poly
 from .facts import Facts
-from .intervals import Interval, product
+from .intervals import Interval
 from .polynomials import Expander, Polynomial
 
 _EFFORT = 120  # eliminations for one goal
@@ -47,13 +47,7 @@ class Prover:
             self.assumptions.holds(f"{formula} >= {least}")
 
     def _interval(self, p: Polynomial) -> Interval:
-        low = high = 0
-        for term, n in p.items():
-            part = n, n
-            for atom in term:
-                part = product(part, self.facts.interval(atom))
-            low, high = low + part[0], high + part[1]
-        return low, high
+        return poly.bounds(p, self.facts.interval)
 
     def _prove(self, goal: Polynomial, guarded: bool) -> list[tuple[str, int]] | None:
         """The guards that a proof needs, or None if there is no proof."""

@@ -55,6 +55,6 @@ def serve_engines(program: Program) -> None:
         body.ops.append(Op("instruction", [], Instruction("wait stores", (0, False))))
     if program.cluster_size > 1:  # a cube's shared memory has to outlive the others' use of it
         if body.contains("check"):  # a unit that has had a fault came to the sync only to leave
-            for block in [body, *(block for op in body.walk() for block in op.blocks)]:
+            for block in body.blocks():
                 block.ops = [each for op in block.ops for each in (op, *[Op("poll", [])] * (op.attr == "cluster"))]
         body.ops.append(Op("sync", [], "cluster" if program.is_distributed else "arrival"))

@@ -14,7 +14,7 @@ from ...ir.rewrite import Rewriter, prune
 from ...lang.memory import WIDEST_ACCESS
 from ..analysis.alignment import Alignment
 from ..analysis.facts import Facts
-from ..analysis.polynomials import Polynomial, add, constant
+from ..analysis.polynomials import Polynomial, add, bounds, constant
 from ..divisions import truncate_divisions
 
 _LINE = 128  # bytes, over which the banks repeat
@@ -36,15 +36,6 @@ class _Swizzle(Rewriter):
             total = b.op("add", total, product)
         return total
 
-    def _range(self, p: Polynomial) -> tuple[int, int]:
-        low = high = 0
-        for term, factor in p.items():
-            ends = [factor]
-            for atom in term:
-                ends = [end * bound for end in ends for bound in self.facts.interval(atom)]
-            low, high = low + min(ends), high + max(ends)
-        return low, high
-
     def _atom(self, value: Value, low: int, high: int) -> Polynomial:
         self.facts.bounds[stand_in := Value(value.type)] = low, high
         stand_in.serial, self.mapping[stand_in] = value.serial, value
@@ -54,7 +45,7 @@ class _Swizzle(Rewriter):
         whole, rest = divmod(p.get((), 0), n)
         quotient = add({term: factor // n for term, factor in p.items() if term and factor % n == 0}, constant(whole))
         remainder = add({term: factor for term, factor in p.items() if term and factor % n}, constant(rest))
-        low, high = self._range(remainder)
+        low, high = bounds(remainder, self.facts.interval)
         if low < 0 or high >= n:
             value = self._value(remainder)
             quotient = add(quotient, self._atom(self.b.op("floordiv", value, n), low // n, high // n))
