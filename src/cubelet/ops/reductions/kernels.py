@@ -1,6 +1,7 @@
 """The kernels of every reduction. Each reduces the last axis of its sources, a chunk at a time.
 
-Their outputs have the sources' other axes, and then one for the chunks.
+Their outputs have the sources' other axes, and then one for the chunks. Unless the items have to stay in order, those
+who share a row take batches of it in turn: memory is quickest when the whole chip reads one small stretch at a time.
 """
 
 from __future__ import annotations
@@ -47,11 +48,12 @@ def along_rows(
     width: Const[int],
     depth: Const[int],
 ) -> None:
-    """For rows that run along memory. A team shares `span` items, and each unit loads `depth` vectors at once."""
+    """For rows that run along memory. A team has about `span` items, and each unit loads `depth` vectors at once."""
     job, member = cube.pos * (cube.size // team) + unit.pos // team, unit.pos % team
     *row, chunk = at = unflatten(min(job, max(jobs - 1, 0)), outs[0].shape)
-    start, reducer = chunk * span, stage.reducer
-    heads, bodies, tails = zip(*[cb.aligned(x[tuple(row)][start : start + span], width) for x in sources], strict=True)
+    reducer = stage.reducer
+    start, stop = (chunk * span, (chunk + 1) * span) if reducer.is_ordered else (0, None)
+    heads, bodies, tails = zip(*[cb.aligned(x[tuple(row)][start:stop], width) for x in sources], strict=True)
     before, vectors = start + len(heads[0]), len(bodies[0])
 
     def add_vectors(state: Any, k: Any, leaps: Any) -> Any:
@@ -59,22 +61,23 @@ def along_rows(
         return stage.add(state, columns, before + k * width, [leap * width + w for leap in leaps for w in range(width)])
 
     def add_singly(state: Any, parts: Any, first: Any, owner: int) -> Any:
-        mine = range(len(parts[0]) * (member == owner)) if reducer.is_ordered else range(member, len(parts[0]), team)
+        if reducer.is_ordered:
+            mine = range(len(parts[0]) * (member == owner))
+        else:
+            mine = range(member, len(parts[0]) * (chunk == 0), team)
         for k in cb.unroll(mine, by=1) if width > 1 else ():
             state = stage.add(state, [[part[k]] for part in parts], first + k)
         return state
 
-    own, steps, stride = member, vectors // team, team
+    k, end, gap, leap = chunk * team * depth + member, vectors, team, max(outs[0].shape[-1], 1) * team * depth
     if reducer.is_ordered:  # each unit has a stretch of its own
         share = (vectors + team - 1) // team
-        own, steps, stride = member * share, cb.clamp(vectors - member * share, 0, share), 1
+        k, end, gap, leap = member * share, min((member + 1) * share, vectors), 1, depth
     state = add_singly(reducer.identity(), heads, start, 0)
-    for j in cb.unroll(range(0, steps - depth + 1, depth), by=1):
-        state = add_vectors(state, own + j * stride, range(0, depth * stride, stride))
-    for j in cb.unroll(range(steps - steps % depth, steps), by=1):
-        state = add_vectors(state, own + j * stride, [0])
-    if not reducer.is_ordered and own + steps * team < vectors:
-        state = add_vectors(state, own + steps * team, [0])
+    for j in cb.unroll(range(k, end - (depth - 1) * gap, leap), by=1):
+        state, k = add_vectors(state, j, range(0, depth * gap, gap)), j + leap
+    for j in cb.unroll(range(k, end, gap), by=1):
+        state = add_vectors(state, j, [0])
     state = team_reduce(add_singly(state, tails, before + vectors * width, team - 1), reducer.combine, team)
     if member == 0 and job < jobs:
         stage.store(outs, at, state, count)
@@ -93,7 +96,7 @@ def down_columns(
     width: Const[int],
     depth: Const[int],
 ) -> None:
-    """For rows that lie side by side. A unit has `span` items of each of `width` rows, and a chunk goes along y.
+    """For rows that lie side by side. A unit has about `span` items of `width` rows, and chunks go along y.
 
     Several lines of a narrow band may have been joined, for which the outputs have one more axis. Then `rests` has the
     items that were left over.
@@ -111,10 +114,12 @@ def down_columns(
         items = [[[v[w] for v in each] for each in loaded] for w in range(width)]
         return tuple(stage.add(states[w], items[w], places[w][0] + j * step, rows, step) for w in range(width))
 
-    k = (cube.y * splits + unit.y) * span
-    stop, states = min(k + span, length), (reducer.identity(),) * width
-    for j in cb.unroll(range(k, stop - depth + 1, depth), by=1):
-        states, k = add(states, j, tuple(range(depth))), j + depth
+    member, states = cube.y * splits + unit.y, (reducer.identity(),) * width
+    k, stop, leap = member * depth, length, max(cube.counts[1], 1) * splits * depth
+    if reducer.is_ordered:
+        k, stop, leap = member * span, min((member + 1) * span, length), depth
+    for j in cb.unroll(range(k, stop - depth + 1, leap), by=1):
+        states, k = add(states, j, tuple(range(depth))), j + leap
     for j in cb.unroll(range(k, stop), by=1) if depth > 1 else ():
         states = add(states, j, [0])
     if rests and cube.y + unit.y == 0:
