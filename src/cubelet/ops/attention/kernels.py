@@ -22,6 +22,8 @@ class Tiling(NamedTuple):
     depth: int  # of a key, padded
     width: int  # of a value, padded
     in_pieces: bool = False
+    query_stages: int = 1  # with two, the next rows arrive while these are still in use
+    resident: int = 1  # cubes on a multiprocessor
 
     @property
     def rows(self) -> int:
@@ -69,9 +71,9 @@ def on_hopper(
 ) -> None:
     """One unit loads. The groups of four planes take turns at the tensor cores, and find weights in between."""
     planes, count, stages = tiling[:3]
-    queries, keys = q.tiles((), tiling.rows, tiling.depth), k.tiles((stages,), count, tiling.depth)
+    queries, keys = q.tiles((tiling.query_stages,), tiling.rows, tiling.depth), k.tiles((stages,), count, tiling.depth)
     values, writer = v.tiles((stages,), tiling.width, count), tile.Writer(out, planes, tiling.width, 1)
-    of_queries, of_keys, of_values = [tile.Pipeline(n, planes) for n in (1, stages, stages)]
+    of_queries, of_keys, of_values = [tile.Pipeline(n, planes) for n in (len(queries), stages, stages)]
     spare, own = (24, 240) if tiling.registers > 176 else (40, 232)
     if plane.pos >= planes:
         if planes > 4:
@@ -79,7 +81,8 @@ def on_hopper(
         if plane.pos == planes and plane.elect():
             for number in tile.shared_out(work.count):
                 for where, shared, top, first, last in work.pieces(number, scores, tiling):
-                    q.load_at(queries, of_queries.acquire(queries.size * q.type.size)[1], where[1:], top, 0)
+                    stage, landed = of_queries.acquire(queries[0].size * q.type.size)
+                    q.load_at(queries[stage], landed, where[1:], top, 0)
                     for step in cb.unroll(range(first, last), by=1):
                         stage, landed = of_keys.acquire(keys[0].size * k.type.size)
                         k.load_at(keys[stage], landed, shared, step * count, 0)
@@ -89,12 +92,11 @@ def on_hopper(
         if planes > 4:
             cb.set_registers(own)
         mma, group, turns = cb.mma(q.type), plane.pos // 4, tile.Turns(planes // 4)
-        mine = queries[64 * group :]
         for number in tile.shared_out(work.count):
             for where, _, top, first, last in work.pieces(number, scores, tiling):
                 row, softmax = top + plane.pos * PLANE_ROWS, Softmax(mma.c.tiled(PLANE_ROWS, count), scores.factor)
                 total = mma.c.tiled(PLANE_ROWS, tiling.width)(0)
-                of_queries.wait()
+                mine = queries[of_queries.wait(), 64 * group :]
                 turns.wait()
                 for step in cb.unroll(range(first, last), by=1):
                     dots = cb.group_mma(mine, keys[of_keys.wait()].T)

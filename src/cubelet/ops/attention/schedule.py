@@ -30,10 +30,14 @@ def _for_hopper(plan: Plan, heads: int, rows: int, keys: int, depth: int, width:
     depth, width, found = round_up(depth, 32), round_up(width, 32), []
     is_few = rows <= 64 or heads * ceil_div(rows, 128) < plan.device.multiprocessors // 2
     counts = [n for n in ((128, 176, 192, 64) if width <= 128 else (96, 80, 64)) if n == 64 or keys > n // 2]
-    for planes, count in itertools.product([4, 8] if is_few else [8, 4], counts):
-        free = plan.target.max_shared - FOR_BARRIERS - planes * (2 * PLANE_ROWS * depth + ROWS * ROW_BYTES)
-        tiling = Tiling(planes, count, min(free // (2 * count * (depth + width)), 3), depth, width)
-        if tiling.stages >= 2 and tiling.registers <= 200:
+    shapes = [(planes, count, 1) for planes in ([4, 8] if is_few else [8, 4]) for count in counts]
+    for planes, count, resident in [(4, 64, 2)] * (rows <= 64) + shapes:
+        of_queries, stage = planes * 2 * PLANE_ROWS * depth, 2 * count * (depth + width)
+        free = plan.target.max_shared // resident - resident * FOR_BARRIERS - of_queries - planes * ROWS * ROW_BYTES
+        stages = min(free // stage, 3)
+        query_stages = 1 + (free - stages * stage >= of_queries)
+        tiling = Tiling(planes, count, stages, depth, width, query_stages=query_stages, resident=resident)
+        if stages >= 2 and tiling.registers <= (200 if resident == 1 else 128):
             found.append(tiling)
     return found
 
@@ -65,6 +69,7 @@ def on_gpu(plan: Plan, q: Array, k: Array, v: Array, scores: Scores, out: Array)
         operands = [x if preparing.is_ready(x) else preparing.prepared(plan, x, in_float) for x in operands]
     if is_hopper := is_hopper and all(map(preparing.is_ready, operands)) and plan.choose("hopper", [True, False]):
         tiling = plan.choose("tiling", _for_hopper(plan, batch * heads, rows, keys, depth, width))
+        room *= tiling.resident
     else:
         tiling = plan.choose("tiling", _for_fragments(plan, type, rows, depth, width))
         operands, room = list(map(preparing.with_widest_runs, operands)), room * (8 // tiling.planes)
