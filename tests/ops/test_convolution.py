@@ -6,6 +6,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import cubelet as cb
 from cubelet import ops
+from cubelet.ops.convolution import depthwise
 
 on_cuda = pytest.mark.parametrize("device", ["cuda"], indirect=True)
 
@@ -73,6 +74,13 @@ def test_a_bias_and_an_epilogue(call, groups, size, is_last):
 def test_mismatches_show_both_sides(filters, options, message):
     with pytest.raises(ValueError, match=message):
         ops.conv2d(np.ones((1, 6, 5, 5)), np.ones(filters), **options)
+
+
+@pytest.mark.parametrize("device", ["cuda", "hip64"], indirect=True)
+def test_a_depthwise_kernel_prefetches_within_its_pictures(call, monkeypatch):
+    x, w = stored_last(numbers(cb.f16, 3, 32, 9, 7)), numbers(cb.f16, 32, 1, 3, 3)
+    monkeypatch.setattr(depthwise, "AHEAD_BYTES", 40)
+    assert (call(ops.conv2d, x, w, padding=1, groups=32) == reference(x, w, padding=1, groups=32)).all()
 
 
 def test_hoppers_kernel_never_multiplies_the_next_groups_channels(as_hopper):

@@ -18,17 +18,36 @@ from ..products.kernels import total_type
 from ..products.results import Epilogue
 
 _UNROLLED_TAPS = 9
+AHEAD_BYTES = 20 << 10  # for each multiprocessor. A unit has too many registers for enough loads to be under way.
 _MANY_PRODUCTS = 1 << 24  # for which a launch that puts the weights in order pays
 
 
+def _prefetch(x: Any, picture: Any, top: Any, left: Any, run: Any, block: Any, ahead: Any) -> None:
+    """The same block so many pictures and rows `ahead`. Neighbouring runs share lines, so each asks for one pixel."""
+    (height, width, count), (pictures, rows) = block, ahead
+    i, j = top + rows + run // width % height, left + run % width
+    picture, i = (picture + pictures, i) if i < x.shape[1] else (picture + pictures + 1, i - x.shape[1])
+    if (picture < len(x)) & (i < x.shape[1]) & (j < x.shape[2]):
+        cb.prefetch(x[picture, i, j, run * count :])
+
+
 def _convolve(
-    x: Any, w: Any, epilogue: Epilogue, out: Any, window: Const[Window], block: Const[tuple[int, int, int]], copies: Any
+    x: Any,
+    w: Any,
+    epilogue: Epilogue,
+    out: Any,
+    window: Const[Window],
+    block: Const[tuple[int, int, int]],
+    copies: Any,
+    ahead: Any,
 ) -> None:
     """An index has a block of pixels and channels. It loads what they share once."""
     (picture, down, across, run), (height, width, count) = cb.indices(), block
     (rows, columns), stride, padding, dilation = window
     lanes, (top, left, first) = cb.vector(total_type(x.dtype), count), (down * height, across * width, run * count)
     sums = {cell: lanes(0) for cell in itertools.product(range(height), range(width))}
+    if ahead is not None:
+        _prefetch(x, picture, top, left, run, block, ahead)
 
     def pixel(dy: Any, dx: int) -> Any:
         i, j = top * stride[0] - padding[0] + dy, left * stride[1] - padding[1] + dx
@@ -71,6 +90,8 @@ def on_gpu(plan: Plan, x: Array, w: Array, epilogue: Epilogue, out: Array, windo
     weights = layouts.permuted(w, [1, 2, 0])
     if count > 1 and plan.choose("copies_weights", [out.size * math.prod(window.size) > _MANY_PRODUCTS, True, False]):
         weights = dense(plan, weights)
-    args = x, weights, epilogue, out, window, block, copies if copies > 1 else None
+    rows = AHEAD_BYTES * plan.device.multiprocessors * len(x) * x.shape[1] // max(x.nbytes, 1)
+    ahead = divmod(rows, x.shape[1]) if count > 1 and window.stride == (1, 1) and rows < len(x) * x.shape[1] else None
+    args = x, weights, epilogue, out, window, block, copies if copies > 1 else None, ahead
     shape = cb.over(len(out), *map(ceil_div, out.shape[1:], block))
     plan.launch(functions.kernel_in(in_float, _convolve), shape, *args)
