@@ -21,15 +21,16 @@ class Writer:
     """For the cube's first so many planes, and an argument whose last two axes are a matrix.
 
     Fragments have a multiple of 16 rows, and of `columns`. Each plane has room for so many `blocks` on their way.
+    They leave through tensor `maps` if they can, which does not pay where the cube then only waits for them.
     """
 
     carried = ("turn",)
 
-    def __init__(self, out: Any, planes: int, columns: int, blocks: int = 2) -> None:
+    def __init__(self, out: Any, planes: int, columns: int, blocks: int = 2, maps: bool = True) -> None:
         self.out, self.columns = out, math.gcd(columns, ROW_BYTES // out.itemsize)
         self.width, row_bytes = min(widest(out), self.columns), self.columns * out.itemsize
         self.staging = shared((planes, blocks, ROWS, self.columns), out.dtype, swizzle=row_bytes >= 32)
-        suits_a_map = self.width * out.itemsize == WIDEST_ACCESS and out.ndim <= 5
+        suits_a_map = maps and self.width * out.itemsize == WIDEST_ACCESS and out.ndim <= 5
         self.is_mapped, self.turn = suits_a_map and "tensor_maps" in target.features, u32(0)
 
     def store(self, fragment: Fragment, at: Any) -> None:

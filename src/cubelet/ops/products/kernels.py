@@ -78,7 +78,8 @@ def on_hopper(a: Operand, bs: Any, result: Any, work: Work, tiling: Const[Tiling
     (rows, columns, depth, stages), planes, b = tiling[:4], tiling.planes[0], bs[0]
     live = tiling.live_rows or rows
     lefts, rights = a.tiles((stages, pieces), rows, depth), b.tiles((stages, pieces), columns * len(bs), depth)
-    pipeline, writers = tile.Pipeline(stages, planes, shared=True), result.open(planes, columns, tiling.blocks)
+    pipeline = tile.Pipeline(stages, planes, shared=True)
+    writers = result.open(planes, columns, tiling.blocks, maps=True)
     turns = tile.Turns(planes // 4 if tiling.takes_turns else 1)
     layout, count = cb.mma(a.type, b.type, shape=(16, 8, 32 // a.type.size)).c, rows // planes // 16
     tops = [(plane.pos // 4 * count + block) * GROUP_ROWS for block in range(count)]
@@ -163,7 +164,7 @@ def in_fragments(
     height, width = rows // down, columns // along
     padded = bool(mma.name) and a.type.size >= 4
     rings = [each.tiles((stages,), columns if k else rows, depth, padded) for k, each in enumerate(operands)]
-    layout, writers = mma.c.tiled(height, width), result.open(plane.count, width, tiling.blocks)
+    layout, writers = mma.c.tiled(height, width), result.open(plane.count, width, tiling.blocks, maps=False)
     part, batch, top, span, tiles, first, last = work.piece(cube.pos, tiling)
     row, column, state = plane.pos // along * height, plane.pos % along * width, result.start(layout)
     for across in tiles:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -171,7 +172,7 @@ class Patches(Operand):
 
     def load(self, stored: Any, barrier: Any, batch: Any, row: Any, step: Any, depth: int) -> Any:
         group, *piece = batch
-        tap, run = divmod(step, (self.channels + depth - 1) // depth)
+        run, tap = divmod(step, math.prod(self.window.size))  # so that neighbouring steps read the same lines
         corner = row + sum(piece) * self.piece_rows, group * self.channels + run * depth
         cb.im2col_map(self.data, *self.window).load(stored, corner, barrier, tap=divmod(tap, self.window.size[1]))
         return tap * self.channels + run * depth

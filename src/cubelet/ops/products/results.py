@@ -11,7 +11,7 @@ from cubelet import Const, plane, tile
 from ..parts.values import as_tuple, bare, store_each
 from ..reductions.reducers import Reducer
 
-_GROUP = 8  # items
+_GROUP = 4  # items
 
 
 @dataclass(frozen=True)
@@ -75,8 +75,8 @@ class Stored:
     def at(self, index: Any, sums: Any, part: Any = 0) -> None:
         store_each(self.outs, (part, *index), [self.epilogue.at(index, sums)] if self.epilogue else sums)
 
-    def open(self, planes: int, columns: int, blocks: int) -> Any:
-        return [tile.Writer(out, planes, columns, blocks) for out in self.outs]
+    def open(self, planes: int, columns: int, blocks: int, maps: bool) -> Any:
+        return [tile.Writer(out, planes, columns, blocks, maps) for out in self.outs]
 
     def start(self, layout: Any) -> Any:
         return ()
@@ -110,7 +110,7 @@ class Reduced:
     is_final: Const[bool]
     is_whole: Const[bool] = False
 
-    def open(self, planes: int, columns: int, blocks: int) -> Any:
+    def open(self, planes: int, columns: int, blocks: int, maps: bool) -> Any:
         return None
 
     def start(self, layout: Any) -> Any:
