@@ -35,6 +35,16 @@ def test_compact_of_more_tiles_than_a_round_of_counts(call, monkeypatch):
     assert_same(call(ops.compact, x, x > 250), x[x > 250])
 
 
+@pytest.mark.parametrize("device", ["cuda", "hip64"], indirect=True)
+def test_compact_in_vectors(call, monkeypatch):
+    monkeypatch.setattr(by_mask, "MANY_TILES", 1)
+    mask = np.zeros((11, 8192), bool)
+    for tile, count in zip(mask, (3, 0, 2, 1, 8192, 4000, 2, 4, 8, 5, 6000), strict=True):  # which end at each offset
+        tile[rng.permutation(8192)[:count]] = True
+    x = numbers(mask.size - 12, dtype=np.int16)
+    assert_same(call(ops.compact, x, mask.ravel()[:-12]), x[mask.ravel()[:-12]])
+
+
 @on_a_few
 def test_compact_goes_in_cs_order_whatever_the_strides(call):
     x, mask = numbers(30, 21, dtype=np.int16).T, rng.random((21, 61))[::-1, 1::2] < 0.5

@@ -193,6 +193,10 @@ class Device(ABC):
         self._mailboxes.append(mailbox)
         return contents
 
+    def collect_count(self, mailbox: Memory, stream: int) -> int:
+        """As `collect`, for one `i64` that is written once and is not negative. The stream may still be busy."""
+        return int.from_bytes(self.collect(mailbox, stream)[:8], "little")
+
     def new_stream(self) -> int:
         return 0
 

@@ -181,7 +181,7 @@ class Plan:
         The call waits for that, and makes no more launches if it is 0. The planner sees the most that it can be.
         """
         if not self._indent:
-            self._lines.append(f"count = int.from_bytes(collect(m{self._locate(count)[0]}, stream)[:8], 'little')")
+            self._lines.append(f"count = {self._name(self.device.collect_count)}(m{self._locate(count)[0]}, stream)")
             self._lines += ["if count:", " pass"]
         k, self._indent = self._last + 1, " "
         python = f"(count, *{self._name(tuple(shape[1:]))})"

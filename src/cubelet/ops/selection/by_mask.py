@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import cubelet as cb
-from cubelet import Array, Tensor, cube, unit
+from cubelet import Array, Const, Tensor, cube, unit
 
 from ...lang.indexing import unflatten
 from ..elementwise import copy, copy_into, map_into, one_for_each
@@ -29,6 +29,7 @@ _WORD = 32
 _TILE = _UNITS * _WORD
 _GROUP = 8  # tiles whose counts are one vector
 PLACING_UNITS = 1024
+_RUN, MANY_TILES = 4, 256  # elements in a vector, and the tiles that are worth a kernel for those
 _BATCH = 16  # elements that a unit loads before it stores any
 
 
@@ -109,12 +110,36 @@ def _wanted(source: Any, number: Any) -> Any:
     return unflatten(number, source) if isinstance(source, tuple) else (_at(source, number),)
 
 
+def _gather_in_vectors(tile: Any, words: Any, out: Any, first: Any) -> None:
+    """What is kept closes up in shared memory, and leaves in aligned vectors."""
+    lanes, skip = cb.vector(out.dtype, _RUN), first % _RUN
+    kept, found = cb.shared(_TILE + _RUN, out.dtype), []
+    for number in [k + unit.pos for k in range(0, _TILE // _RUN, _UNITS)]:
+        (word, before), shift = words[number * _RUN // _WORD], unit.pos * _RUN % _WORD
+        flags, earlier = word >> shift & (1 << _RUN) - 1, cb.count_ones(word & (cb.u32(1) << shift) - 1)
+        found.append((flags, skip + int(before) + earlier, tile.view(lanes)[number if flags else 0]))
+    for flags, place, items in found:
+        for k, item in enumerate(items):
+            if flags >> k & 1:
+                kept[place], place = item, place + 1
+    cube.sync()
+    end, out = skip + int(words[-1][1]) + cb.count_ones(words[-1][0]), out[first // _RUN * _RUN :]
+    for number in cb.unroll(range(1 + unit.pos, end // _RUN, _UNITS), by=1):
+        for k, item in enumerate(kept.view(lanes)[number]):
+            out[number * _RUN + k] = item
+    place = unit.pos if unit.pos < _RUN else max(end // _RUN, 1) * _RUN + unit.pos - _RUN
+    if unit.pos < 2 * _RUN and skip <= place < end:  # the first vector, and any part of one at the end
+        out[place] = kept[place]
+
+
 @cb.kernel
-def _gather(source: Any, bits: Any, counts: Any, starts: Any, outs: Any) -> None:
+def _gather(source: Any, bits: Any, counts: Any, starts: Any, outs: Any, in_vectors: Const[bool]) -> None:
     words, word = cb.shared(_UNITS, cb.vector(cb.u32, 2)), bits[cube.pos * _UNITS + unit.pos]
     first, origin = _start_of(cube.pos, counts, starts), cube.pos * _TILE
     words[unit.pos] = word, cube_scan(cb.u32(cb.count_ones(word)), operator.add, cb.u32(0)).exclusive
     cube.sync()
+    if in_vectors:
+        return _gather_in_vectors(source[origin : origin + _TILE], words, outs[0], first)
     outs, bit = [out[first:] for out in outs], cb.u32(1) << unit.pos % _WORD
 
     def place_of(number: Any) -> Any:
@@ -158,6 +183,12 @@ def _flat(x: Array) -> Array:
     return layouts.merged([x], range(x.ndim))[0][0]
 
 
+def _has_runs(plan: Plan, x: Any) -> bool:
+    """Whether it is a row of aligned vectors, of which shared memory holds several tiles."""
+    is_row = isinstance(x, Array) and x.strides == (x.dtype.size,) and cb.widest(x) >= _RUN
+    return is_row and 4 * _TILE * x.dtype.size <= plan.target.max_shared
+
+
 def _select(plan: Plan, mask: Array, source: Array | tuple[int, ...], types: Sequence[cb.DType]) -> list[Array]:
     tiles = layouts.ceil_div(mask.size, _TILE)
     bits, starts = plan.scratch([tiles * _UNITS], cb.u32), plan.scratch([layouts.ceil_div(tiles, _GROUP)], cb.i64)
@@ -166,8 +197,11 @@ def _select(plan: Plan, mask: Array, source: Array | tuple[int, ...], types: Seq
     plan.launch(_pack_on_cpu if plan.on_cpu else _pack, shape, _flat(mask), bits, counts)
     plan.launch(_place_groups, cb.grid(1, PLACING_UNITS), counts, tiles, starts, total)
     results = [plan.counted(total, [mask.size], type) for type in types]
-    gather = _gather_on_cpu if plan.on_cpu else _gather
-    plan.launch(gather, shape, source, bits, counts, starts, tuple(map(as_bits, results)))
+    args = source, bits, counts, starts, tuple(map(as_bits, results))
+    if plan.on_cpu:
+        plan.launch(_gather_on_cpu, shape, *args)
+    else:
+        plan.launch(_gather, shape, *args, tiles >= MANY_TILES and _has_runs(plan, source))
     return results
 
 

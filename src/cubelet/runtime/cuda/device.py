@@ -9,12 +9,14 @@ from typing import Any
 
 from ...codegen import Code
 from ...targets import Target, cuda
+from ..device import Memory
 from ..gpu.device import Gpu
-from ..gpu.driver import Word
+from ..gpu.driver import CUDA_ERROR_NOT_READY, Word
 from . import driver
 from .driver import CUDA
 
 _MOST_MAPS = 1024  # tensor maps that a launcher remembers
+_LOOKS = 1000  # at a mailbox, for each time that the driver is asked whether the stream has failed
 
 
 class Cuda(Gpu):
@@ -46,6 +48,23 @@ class Cuda(Gpu):
 
     def _has_context(self) -> bool:
         return bool(CUDA.get("cuCtxGetCurrent"))
+
+    def mailbox(self, stream: int) -> Memory:
+        ctypes.c_int64.from_address((mailbox := super().mailbox(stream)).pointer).value = -1
+        return mailbox
+
+    def collect_count(self, mailbox: Memory, stream: int) -> int:
+        """It arrives several microseconds before the driver reports the end of its kernel."""
+        count = ctypes.c_int64.from_address(mailbox.pointer)
+        while not any(count.value >= 0 for _ in range(_LOOKS)) and not self._is_idle(stream):
+            pass
+        found = count.value
+        self._mailboxes.append(mailbox)
+        return found
+
+    def _is_idle(self, stream: int) -> bool:
+        with self.current():
+            return CUDA.succeeds("cuStreamQuery", CUDA_ERROR_NOT_READY, Word(stream))
 
     def launcher(self) -> Any:
         if not self.is_inherited and not CUDA.get("cuCtxGetCurrent"):
