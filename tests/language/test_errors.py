@@ -477,7 +477,7 @@ def assign_a_frozen_field(x, n):
     f.a = 1
 
 
-@mistake("pairs", "iterator can be used only once")
+@mistake("for a, b in pairs:", "iterator can be used only once")
 def an_iterator_that_python_would_find_empty(x, n):
     pairs = zip(x, x, strict=True)
     for _ in range(n):
