@@ -204,3 +204,19 @@ def test_a_cpu_prefetches_even_past_the_end():
     double[cb.grid(2, 40)](x := np.arange(80), 1 << 40)
     assert list(x) == list(range(0, 160, 2))
     assert "llvm.prefetch" in double[cb.grid(2, 40)].compile("cpu", x, 1).source
+
+
+@pytest.mark.parametrize("launch", [cb.over(1003), cb.grid(201, 5)], ids=str)
+@pytest.mark.parametrize("entries", [256, 255])
+def test_a_whole_table_of_bytes_is_looked_up_in_registers(launch, entries):
+    @cb.kernel
+    def look_up(table, x, out):
+        if (i := cb.index() if launch.rank else absolute.pos) < len(x):
+            out[i] = table[x[i]]
+
+    rng, out = np.random.default_rng(0), np.zeros(1003, "i1")
+    table, x = rng.integers(-128, 128, entries, "i1"), rng.integers(0, entries, 1003, "u1")
+    look_up[launch](table, x, out)
+    assert np.array_equal(out, table[x])
+    in_registers = entries == 256 and "avx512vbmi" in cb.get_target("cpu").features
+    assert ("vpermi2var" in look_up[launch].compile("cpu", table, x, out).source) == in_registers

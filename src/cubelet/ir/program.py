@@ -120,6 +120,7 @@ class Program:
         self.streamed: set[Buffer] = set()  # outputs that are not worth keeping in the cache
         self.is_resident = False  # whether there are few cubes, each with a large share of the launch
         self.prefetched: set[Access] = set()  # accesses that run through memory ahead of all others
+        self.byte_tables: set[Buffer] = set()  # arguments that a CPU looks up in registers
         self.steady: set[Buffer] = set()  # shared memory that is known not to change while units read it
         self.unaliased: set[Buffer] = set()  # read-only arguments that nothing in the launch writes
         self.leavers: Buffer | None = None  # where units say that they leave at a fault, if others need to know

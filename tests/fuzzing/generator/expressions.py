@@ -23,6 +23,7 @@ ORDERS = ("<", "<=", "==", "!=", ">", ">=")
 class Expressions:
     def __init__(self, seed, chip):
         self.rng, self.chip = random.Random(seed), chip
+        self.looks_up = random.Random(f"{seed} tables").random() < 0.2  # whether its bytes index tables of bytes
         self.folds = random.Random(f"{seed} folds").random() < 0.08  # whether most of its leaves are constants
         self.shares = random.Random(f"{seed} shares").random() < 0.08  # whether its indices loop over the same inputs
         everything = [kind for kind in TYPES if kind != "f64" or chip.has_f64]
@@ -297,6 +298,9 @@ class Expressions:
             count = self.pick(3, 16, 40)
             entries = ", ".join(self.literal("i32" if kind == "bool" else kind) for _ in range(count))
             return f"cb.table(({entries}), cb.{kind})[{self.within(self.typed('int', 0), count)}]"
+        if self.looks_up and kind in ("u8", "i8") and self.chance(0.4):
+            table = self.new_tensor("x", kind, (), width=0, length=self.pick(256, 300), is_cut_short=False)
+            return f"{table.name}[{self.load('u8')}]"
         return self.punned(kind) if self.oddly(0.06) else self.load(kind)
 
     def tame(self, kind):

@@ -8,10 +8,11 @@ from collections.abc import Callable
 from ...ir.nodes import Access, Buffer, Op, Value
 from ...ir.program import Program
 from ...ir.types import i64
+from ...lower.cpu.lookups import is_look_up
 from ...lower.cpu.runs import is_loaded_whole, step_of
 from ...targets.cpu import LINE, has_masked_moves
 from .function import Function, Typed, scalar_type
-from .tables import is_small_table, look_up
+from .tables import is_small_table, look_up, look_up_bytes
 from .transposes import fills_blocks, is_one_instruction, read_far_members, read_members, to_pieces
 
 PADDING = 512  # bytes around a cube's own arrays, so that a vector with one lane inside can be read and written whole
@@ -30,7 +31,7 @@ class Memory:
     def __init__(self, f: Function, bases: dict[Buffer, Typed], program: Program) -> None:
         self.f = f
         self.bases = bases
-        self.streamed, self.prefetched = program.streamed, program.prefetched
+        self.program = program
 
     def _address(self, access: Access, offset: Typed) -> Typed:
         type = self.f.reshaped(offset.type, "ptr")
@@ -39,7 +40,7 @@ class Memory:
     def _read_ahead(self, op: Op, address: Typed, step: int = 1) -> None:
         """Ask for the lines that a later vector will need. One for a store is not wanted again."""
         f = self.f
-        if op.attr in self.prefetched:
+        if op.attr in self.program.prefetched:
             for ahead in range(_AHEAD, _AHEAD + f.lanes * step * op.moved.size, LINE):
                 self.prefetch(f.after(address, "i8", ahead), locality=2 * (op.code == "load"))
 
@@ -77,6 +78,8 @@ class Memory:
             is_run = len(op.results) > 1 or is_loaded_whole(step, 1, size)
             if is_run:
                 return self._load_runs(op, step)
+            if is_look_up(op, self.program):
+                return [look_up_bytes(f, self.bases[op.attr.buffer], op)]
             return [look_up(f, op) if is_small_table(f, op) else self._gather(op, type)]
         first = self._address(op.attr, f.scalar(offset))
         self._read_ahead(op, first)
@@ -146,7 +149,7 @@ class Memory:
                 f.do(f"store {piece}, {f.after(first, scalar_type(op.moved), k * f.lanes)}, {how}")
             return []
 
-        if op.attr.buffer not in self.streamed or is_one_instruction(f, len(op.args) - 1):
+        if op.attr.buffer not in self.program.streamed or is_one_instruction(f, len(op.args) - 1):
             return write("align 1")
         is_aligned = f.binary("icmp eq", f.binary("and", f.convert("ptrtoint", first, "i64"), 15), 0)
         return f.either(is_aligned, lambda: write("align 16, !nontemporal !1"), lambda: write("align 1"))

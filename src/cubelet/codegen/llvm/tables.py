@@ -1,14 +1,16 @@
-"""Looks up a small constant table by shuffling bytes, which is several times quicker than a gather."""
+"""Looks up a small table by shuffling bytes, which is several times quicker than a gather."""
 
 from __future__ import annotations
 
 from ...ir.nodes import Op
+from ...lower.cpu.lookups import ENTRIES
 from ...targets.cpu import BLOCK, shuffles_bytes
 from .function import Function, Typed, scalar_type
 from .transposes import joined, shuffle
 
 _MOST_BYTES = 128
 _MOST_ENTRIES = 64
+_REGISTER = 64  # bytes, with AVX-512
 
 
 def is_small_table(f: Function, load: Op) -> bool:
@@ -44,3 +46,12 @@ def look_up(f: Function, load: Op) -> Typed:
     whole = joined(f, [_bytes(f, data[k::size], indices) for k in range(size)])
     mixed = shuffle(f, whole, whole, [k * f.lanes + lane for lane in range(f.lanes) for k in range(size)])
     return f.convert("bitcast", mixed, scalar_type(load.moved))
+
+
+def look_up_bytes(f: Function, table: Typed, load: Op) -> Typed:
+    """One instruction picks from two registers, by the low 7 bits of each index."""
+    type, own = f"<{_REGISTER} x i8>", f.resize(f.vector(load.args[0]), "i8")
+    indices = shuffle(f, own, own, [k % f.lanes for k in range(_REGISTER)])
+    parts = [f.read(type, f.after(table, "i8", start)) for start in range(0, ENTRIES, _REGISTER)]
+    low, high = (f.call(type, "llvm.x86.avx512.vpermi2var.qi.512", parts[k], indices, parts[k + 1]) for k in (0, 2))
+    return f.select(f.binary("icmp slt", own, 0), *(f.permute(x, range(f.lanes)) for x in (high, low)))

@@ -10,6 +10,7 @@ from ...targets import Target
 from ..analysis.variance import Variance
 from ..optional import is_optimising
 from ..over import IndexSpace, is_near
+from .lookups import is_look_up
 from .repeats import quotient_under, step_of_pairs
 from .runs import Run, Runs, accesses_in, is_loaded_whole, step_of
 
@@ -72,7 +73,7 @@ def lanes_for_indices(space: IndexSpace, runs: list[Run], target: Target) -> int
                     weight = _LOOP_WEIGHT if op.code == "while" else 1
                     vector, scalar = vector + weight * more[0], scalar + weight * more[1]
             elif isinstance(op.attr, Access) and op.attr.buffer.space != "local":
-                scattered = _lane_by_lane(op, run_of.get(op), along, target)
+                scattered = 0 if is_look_up(op, space.program) else _lane_by_lane(op, run_of.get(op), along, target)
                 streams = counter is not None and (is_near(counter[op.args[0]]) or op in in_loop)
                 vector += (8 if streams else scattered) if scattered else 0.15
                 scalar += 0.5

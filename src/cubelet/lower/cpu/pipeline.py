@@ -18,6 +18,7 @@ from .bends import straighten_loads
 from .clusters import merge_clusters
 from .conversions import shorten_conversions
 from .lanes import choose_lanes, vector_width
+from .lookups import find_byte_tables
 from .planes import serialise_planes
 from .repeats import share_repeated_loads
 from .reroll import reroll
@@ -36,6 +37,7 @@ def lower_for_cpu(program: Program, chip: Chip) -> list[Message]:
         merge_clusters(program) if program.cluster_size > 1 else take_turns(program)
     is_over, program.work = bool(program.extents), count_work(program.body)
     fix_short_rows(program)
+    find_byte_tables(program, target)
     updates = count_updates(program)
     program.loop_bounds = loop_bounds(program.body)
     if is_over:
