@@ -27,9 +27,10 @@ _MOST_RECOMPUTED = 24  # operations
 Copies = Sequence[tuple[Value, Value]]  # old values, each with the old value whose home it goes to
 
 
-def task_range(b: Builder, cubes: Operand) -> list[Value]:
+def task_range(b: Builder, cubes: Operand) -> tuple[Value, Value]:
     """The first cube of the task, and the one past its last, in a launch that has at most so many."""
-    return [b.position(f"task.{end}", b.op("saturating_add", cubes, 1)) for end in ("first", "last")]
+    limit = b.op("saturating_add", cubes, 1)
+    return b.position("task.first", limit), b.position("task.last", limit)
 
 
 class _Cube(Rewriter):

@@ -22,4 +22,5 @@ def loop_bounds(block: Block) -> list[str]:
 def count_updates(program: Program) -> str:
     """The launcher's Python for a guess at how often the atomics run, which errs on the low side."""
     trips = _FEW_TRIPS if any(op.code == "atomic" for op in program.body.looped()) else 1
-    return " * ".join(map(formula, [*(program.extents or [program.cube_count, program.cube_size]), trips]))
+    units = " * ".join(map(formula, program.extents)) or f"{formula(program.cube_count)} * {program.cube_size}"
+    return f"{units} * {trips}"
