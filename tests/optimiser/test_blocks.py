@@ -141,7 +141,7 @@ def test_a_large_product_has_a_tile_of_sums_and_a_small_one_has_small_cubes():
     def most_sums(text):
         return max(loop.count("\n") for loop in re.findall(r"(?m)(?:^ *float \w+ = .*\n)+", text))
 
-    assert most_sums(source(2048)) == 32
+    assert most_sums(source(2048)) == 16
     assert most_sums(source(64)) == 1 and "__launch_bounds__(32" in source(64)
 
 

@@ -161,7 +161,8 @@ def cluster(data: Array, centres: NDArray[Any], iterations: int, dtype: DType = 
         if not moved or done == iterations:
             break
         clusters.fill_empty()
-        for lap in range(min(BURST if data.shape[1] <= FEW_COLUMNS else WIDE_BURST, iterations - done)):
+        burst = BURST if data.shape[1] <= FEW_COLUMNS else min(WIDE_BURST, 1 + done)  # clusters empty at the start
+        for lap in range(min(burst, iterations - done)):
             clusters.recentre(minds_empty=lap > 0)
             clusters.assign()
     inertia = float(ops.sum(clusters.distances()).numpy()) * frame.reach**2

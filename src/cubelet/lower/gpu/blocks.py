@@ -18,8 +18,8 @@ from ..jam import across_copies
 from ..over import IndexSpace, is_near
 
 _FEWEST_UNITS = 1 << 15  # that keep a large chip busy
-_WIDTH, _MOST_ROWS = 4, 16
-_MOST_CARRIED = 32  # words in all the copies of a loop
+_WIDTH = 4
+_MOST_CARRIED = 16  # words in all the copies of a loop
 _MOST_OPERATIONS = 768  # in the copies of a body, before its loops are unrolled
 
 
@@ -63,15 +63,13 @@ def choose_block(space: IndexSpace) -> dict[int, int]:
     if not accesses or space.crossed is not None or body.contains("atomic", "inline", "poll"):
         return {}
     carried = max(sum(-(-value.type.size // 4) for value in op.results) for op in looped if op.code == "while")
-    room = min(_MOST_CARRIED // max(1, carried - 2), _MOST_OPERATIONS // body.count_ops()) // len(space.shorts())
+    own = max(1, carried - 2)  # the copies share a counter
+    room = min(_MOST_CARRIED // own, _MOST_OPERATIONS // body.count_ops()) // len(space.shorts())
     width = min(_WIDTH, WIDEST_ACCESS // max(op.moved.size for op in accesses))
     box = {}
     is_light = all(op.code in CHEAP for op in looped if op.is_pure)  # or the loads would hardly matter
-    if (
-        room >= width
-        and is_light
-        and all(space.stride(op, fast) == 0 or is_near(space.stride(op, fast)) for op in accesses)
-    ):
+    is_along = all(space.stride(op, fast) == 0 or is_near(space.stride(op, fast)) for op in accesses)
+    if room >= width and is_light and is_along:
         inside = space.interior([fast], enters_loops=True).copier(Builder(), {}).run(body)
         is_long = f"{formula(space.extents[fast])} >= {8 * width} and {space.size} >= {width * _FEWEST_UNITS}"
         if _loops_in_step(space, inside, [fast]) and decide(is_long):
@@ -79,10 +77,10 @@ def choose_block(space: IndexSpace) -> dict[int, int]:
     loads = [op for op in accesses if op.code == "load" and space.stride(op, fast) != 0]
     for axis in reversed(space.axes):
         if any(space.stride(op, axis) == 0 for op in loads) and _loops_in_step(space, body, [*box, axis]):
-            rows, extent = min(_MOST_ROWS, 1 << room.bit_length() >> 1), formula(space.extents[axis])
+            rows, extent = 1 << room.bit_length() >> 1, formula(space.extents[axis])
             each = box.get(fast, 1) * _FEWEST_UNITS
             while rows > 1 and not decide(f"{extent} >= {rows} and {space.size} >= {rows * each}"):
-                rows //= 4 if rows > 2 else 2
+                rows //= 2
             box[axis] = max(rows, 1)
             break
     return box if _can_understudy(space, list(box)) else {}
