@@ -2,9 +2,9 @@
 
 The kernel is `out = x + y`, and `map` is the same into a new array. Arrays of f32 are tiny (1,024) or huge (2^25 on a
 GPU, 2^22 on the CPU), and contiguous, strided (every second element) or misaligned (by one element). A time is the
-least of several rounds, in µs for each call, and runs until the device has finished. A replay is of 50 calls: in
-`cb.capture` beside the library's own graph, or both in `jax.jit`. cubelet's own arrays are timed beside torch's.
-Filters choose among the rows, whose names start with the library's.
+least of several rounds, in µs for each call, and runs until the device has finished. A replay is of 50 calls, in
+`cb.capture` beside the library's own graph, if it has one. JAX has no views, and `jax_calls.py` times its programs.
+cubelet's own arrays are timed beside torch's. Filters choose among the rows.
 """
 
 import argparse
@@ -79,12 +79,12 @@ class Side(NamedTuple):
 
     jobs: dict[str, Job]
     array: Callable[[Any], Any]  # from NumPy's
-    record: Callable[..., Step]  # a chain of calls, from a job and its arrays
+    record: Callable[..., Step] = unrecorded  # a chain of calls, from a job and its arrays
     wait: Callable[[Any], object] = lambda _: cb.sync()  # for this result
 
 
 def with_numpy(device: str) -> tuple[Side, Side]:
-    return Side(OURS, np.array, in_cubelets_graph), Side(jobs_of(np), np.array, unrecorded)
+    return Side(OURS, np.array, in_cubelets_graph), Side(jobs_of(np), np.array)
 
 
 def with_torch(device: str) -> tuple[Side, Side]:
@@ -116,18 +116,10 @@ def with_jax(device: str) -> tuple[Side, Side]:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     import jax
 
-    def record(job: Job, *arrays: Any) -> Step:
-        def program(x: Any, y: Any, out: Any) -> Any:
-            for _ in range(CHAIN):  # the barrier keeps XLA from merging the calls
-                x, out = jax.lax.optimization_barrier((x, job(x, y, out)))
-            return out
-
-        return functools.partial(jax.jit(program), *arrays)
-
     op, array = cb.jax_op(add), functools.partial(jax.device_put, device=jax.devices(device)[0])
     ours = OURS | {"kernel": lambda x, y, out: op[cb.over(x.shape[0])](x, y, jax.typeof(x))}
     theirs = jobs_of(jax.numpy) | {"kernel": lambda x, y, out: x + y}
-    return Side(ours, array, record, jax.block_until_ready), Side(theirs, array, record, jax.block_until_ready)
+    return Side(ours, array, wait=jax.block_until_ready), Side(theirs, array, wait=jax.block_until_ready)
 
 
 def with_its_own(device: str) -> tuple[Side, Side]:
@@ -178,7 +170,7 @@ def main() -> int:
     print(versions("numpy", "torch", "cupy-cuda13x", "jax"))
     for library, make in LIBRARIES.items():
         device = "cpu" if library == "NumPy" else options.device
-        cases = [(case, layout) for case, layout in CASES if not (layout and library == "JAX")]  # it has no views
+        cases = [("tiny", ""), ("huge", "")] if library == "JAX" else CASES
         rows = {f"{library} {name}, {''.join(case)}": (name, *case) for name in OURS for case in cases}
         rows = {label: row for label, row in rows.items() if wanted(label, options.filters)}
         if not rows or (library, device) == ("CuPy", "cpu") or isinstance(sides := attempt(library, make, device), str):
