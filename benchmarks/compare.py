@@ -3,19 +3,20 @@
 Each prints its own tables, as it does when it is run by itself. The exit status is 1 if any result was wrong.
 """
 
+import argparse
 import re
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from common import Table, read_filters, wanted
+from common import Table, wanted
 
 import cubelet as cb
 
 ON_A_GPU = ["gpu_kernels.py", "gpu_latency.py", "library.py --all-peers", "matmul_guide.py", "gpt2.py"]
-ANYWHERE = ["cpu_kernels.py", "library.py --device cpu", "gpt2.py --device cpu", "vector_kernels.py", "replay.py"]
-ANYWHERE += ["jax_calls.py", "fluid.py", "kmeans.py", "sweep.py"]
+ON_THE_CPU = ["cpu_kernels.py", "library.py --device cpu", "gpt2.py --device cpu"]
+ON_EITHER = ["vector_kernels.py", "replay.py", "interfaces.py", "jax_calls.py", "fluid.py", "kmeans.py", "sweep.py"]
 NOT_A_RIVAL = re.compile("cubelet|floor|copy|scaling|/", re.IGNORECASE)
 LEVEL = 1.02  # times within this factor of each other count as level
 
@@ -61,9 +62,12 @@ def run(script: str, *options: str) -> tuple[str, bool]:
 
 
 def main() -> int:
-    filters, texts, status = read_filters(__doc__), list[str](), 0
-    for command in [*ON_A_GPU * ("cuda" in cb.devices()), *ANYWHERE]:
-        if wanted(command, filters):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("filters", nargs="*", help="run only the benchmarks whose command contains one of these")
+    parser.add_argument("--no-cpu", action="store_true", help="leave out those that are only for the CPU")
+    options, texts, status = parser.parse_args(), list[str](), 0
+    for command in [*ON_A_GPU * ("cuda" in cb.devices()), *ON_THE_CPU * (not options.no_cpu), *ON_EITHER]:
+        if wanted(command, options.filters):
             print(f"\n## {command}", flush=True)
             text, has_failed = run(*command.split())
             texts, status = [*texts, text], status | has_failed

@@ -5,11 +5,12 @@ import is the time beyond NumPy's. A kernel's time runs from its definition to t
 that is already open. A launch is the host's time, with the launch shape written out as a user would write it.
 """
 
+import statistics
 import sys
 from typing import Any
 
 import numpy as np
-from common import import_numba_cuda, read_filters, versions, wanted
+from common import import_numba_cuda, read_filters, seconds, versions, wanted
 from latency import Launch, Session, Tool, cubelet_session, importing, report
 
 UNITS = 256
@@ -101,10 +102,21 @@ TOOLS = [
 ]
 
 
+def empty_kernel_ms() -> float:
+    from cubelet.runtime.cuda import nvrtc
+
+    source, options = (
+        'extern "C" __global__ void f() {}',
+        ["-arch=sm_90a", "--minimal", "--Ofast-compile=min", "--no-cache"],
+    )
+    return 1e3 * statistics.median(seconds(lambda: nvrtc.compile(source, options)) for _ in range(7))
+
+
 def main() -> int:
     filters = read_filters(__doc__)
     print(versions("numpy", "torch", "triton", "numba-cuda", "cupy-cuda13x"))
     table = report([tool for tool in TOOLS if wanted(tool.name, filters)])
+    table.row("Floor: NVRTC on an empty kernel", None, None, None, empty_kernel_ms(), None)
     table.row("Target", 50, 80, 12, 25, 4)
     return table.failed
 
