@@ -61,6 +61,24 @@ def test_a_window_of_any_size_heeds_the_edges(shape, run, small_launches_count):
         assert_array_equal(out, (windows * weights).sum((2, 3)))
 
 
+@cb.kernel
+def nested_totals(x, totals, counts):
+    i = cb.index()
+    for row in x:
+        totals[i] += 1
+        if row[0] > i:
+            for item in row:
+                counts[i] += item > 0
+
+
+@on_each_family
+def test_updates_are_held_through_branches_and_inner_loops(run):
+    x, totals, counts = whole(9, 7), np.zeros(4, np.float32), np.zeros(4, np.int32)
+    run(nested_totals[cb.over(4)], x, totals, counts)
+    assert_array_equal(totals, len(x))
+    assert_array_equal(counts, [(x[x[:, 0] > i] > 0).sum() for i in range(4)])
+
+
 def use_once(places, table, weights, out):
     i = cb.index()
     for weight in weights:

@@ -46,29 +46,31 @@ class _Hoist(Rewriter):
             self.held[_place(op)] = self[op.args[1]]
 
     def _carrying(self, op: Op, args: list[Value]) -> Sequence[Value]:
-        """A branch or a loop, which also yields what is held."""
-        places, before = list(self.held), dict(self.held)
+        """A branch or a loop, which also yields what it changes of what is held."""
+        stored = {_place(each) for each in op.walk() if each.code == "store"} if self.held else set()
+        before = {place: value for place, value in self.held.items() if place in stored}
+
+        def held() -> list[Value]:
+            return [self.held[place] for place in before]
 
         def side(taken: bool) -> list[Value]:
-            self.held = dict(before)
-            return [*self.side(op, taken), *self.held.values()]
+            self.held |= before
+            return [*self.side(op, taken), *held()]
 
         def head(*carried: Value) -> Value:
-            self.held = dict(zip(places, carried[len(args) :], strict=True))
+            self.held |= zip(before, carried[len(args) :], strict=True)
             return self.head(op, carried)
 
         if op.code == "if":
             results = self.b.branch(args[0], lambda: side(True), lambda: side(False))
         else:
-            starts = [*args, *before.values()]
-            results = self.b.loop(starts, head, lambda *_: [*self.body(op), *self.held.values()], op.attr)
-        self.held = dict(zip(places, results[len(op.results) :], strict=True))
+            results = self.b.loop([*args, *held()], head, lambda *_: [*self.body(op), *held()], op.attr)
+        self.held |= zip(before, results[len(op.results) :], strict=True)
         return results[: len(op.results)]
 
     def rewrite(self, op: Op, args: list[Value]) -> Sequence[Value]:
         if op.code != "while":
-            is_update = self.held and op.blocks and any(_place(x) in self.held for x in op.walk() if x.code == "store")
-            return self._carrying(op, args) if is_update else super().rewrite(op, args)
+            return self._carrying(op, args) if op.blocks else super().rewrite(op, args)
         varying = {value for block in op.blocks for value in block.definitions()}
         varying -= {value for inner in self.moved for value in inner.results}
         self._move([inner for inner in op.walk() if is_speculatable(inner)], varying)
