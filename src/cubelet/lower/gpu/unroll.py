@@ -28,7 +28,7 @@ from .blocks import is_sparse
 
 _LONGEST_BODY = 96  # operations for one index
 _SAFE = (-(1 << 56), 1 << 56)  # a few steps within these cannot wrap
-_MOST_LOOPS = 100  # in a kernel, past which the vendors' compilers would take too long over the copies
+_MOST_LOOPS = 100  # in a kernel, past which the vendors' compilers would take too long over their copies
 _USUAL = 4  # iterations at once
 _LINE, _PREFETCHED, _AHEAD = 128, 64, 512  # bytes: in a line, that one prefetch brings, and how far ahead it looks
 _MOST_LOADED, _MOST_OPERATIONS = 64, 512  # in a loop that is unrolled further
@@ -223,5 +223,9 @@ class _Unroll(Rewriter):
 @optional
 def unroll_loops(program: Program, chip: Chip, copies: int) -> None:
     """A unit runs `copies` indices in step."""
-    if 0 < sum(op.code == "while" for op in program.body.walk()) <= _MOST_LOOPS:
+    loops = [op for op in program.body.walk() if op.code == "while"]
+    if len(loops) > _MOST_LOOPS:
+        for loop in loops:
+            loop.attr = loop.attr or "rolled"
+    elif loops:
         program.body = prune(_Unroll(program, chip, copies).run(program.body))
