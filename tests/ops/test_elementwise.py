@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import cubelet as cb
 from cubelet import ops
+from cubelet.ops import channels
 from cubelet.ops.host.plan import Plan
 
 rng = np.random.default_rng(0)
@@ -70,6 +71,14 @@ def test_transposes(call, shape, axes, type):
     found = call(ops.transpose, x, axes)
     assert found.flags.c_contiguous
     assert_array_equal(found, x.transpose(axes), strict=True)
+
+
+@pytest.mark.parametrize("device", ["cuda", "hip64", "metal32"], indirect=True)
+@pytest.mark.parametrize(("shape", "type"), [((2, 1000, 24), np.float16), ((13008, 3), np.uint8)], ids=str)
+def test_a_few_channels_go_from_last_to_first(call, shape, type, monkeypatch):
+    monkeypatch.setattr(channels, "LARGE", 1)
+    x = rng.integers(0, 200, shape).astype(type)
+    assert_array_equal(call(ops.copy, x.swapaxes(-1, -2)), x.swapaxes(-1, -2), strict=True)
 
 
 def test_axes_and_a_windows_sizes_can_be_lists():

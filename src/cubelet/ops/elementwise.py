@@ -13,6 +13,7 @@ from cubelet import Array, DType, Tensor
 
 from ..frontend.numbers import Kind
 from ..ir.types import as_dtype
+from . import channels
 from .host import dtypes, functions, layouts
 from .host.operation import operation
 from .host.plan import Plan
@@ -49,6 +50,8 @@ def copy_into(plan: Plan, x: Array, out: Array) -> None:
     if x.dtype is out.dtype:
         (x, out), _ = layouts.merged([x, out], layouts.by_stride(out))
         (x, out), _ = layouts.as_words([x, out], has_rows=x.ndim > 1)
+        if channels.separated(plan, x, out):
+            return
     map_into(plan, _same, [x], [out])
 
 
