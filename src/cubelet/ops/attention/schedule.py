@@ -31,7 +31,8 @@ def _for_hopper(plan: Plan, heads: int, rows: int, keys: int, depth: int, width:
     is_few = rows <= 64 or heads * ceil_div(rows, 128) < plan.device.multiprocessors // 2
     counts = [n for n in ((128, 176, 192, 64) if width <= 128 else (96, 80, 64)) if n == 64 or keys > n // 2]
     shapes = [(planes, count, 1) for planes in ([4, 8] if is_few else [8, 4]) for count in counts]
-    for planes, count, resident in [(4, 64, 2)] * (rows <= 64) + shapes:
+    in_pairs = rows <= 64 and heads > plan.device.multiprocessors  # so that fewer wait for a second wave
+    for planes, count, resident in [(4, 64, 2)] * in_pairs + shapes:
         of_queries, stage = planes * 2 * PLANE_ROWS * depth, 2 * count * (depth + width)
         free = plan.target.max_shared // resident - resident * FOR_BARRIERS - of_queries - planes * ROWS * ROW_BYTES
         stages = min(free // stage, 3)

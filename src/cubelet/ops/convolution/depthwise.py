@@ -91,7 +91,8 @@ def on_gpu(plan: Plan, x: Array, w: Array, epilogue: Epilogue, out: Array, windo
     if count > 1 and plan.choose("copies_weights", [out.size * math.prod(window.size) > _MANY_PRODUCTS, True, False]):
         weights = dense(plan, weights)
     rows = AHEAD_BYTES * plan.device.multiprocessors * len(x) * x.shape[1] // max(x.nbytes, 1)
-    ahead = divmod(rows, x.shape[1]) if count > 1 and window.stride == (1, 1) and rows < len(x) * x.shape[1] else None
+    prefetches = count > 1 and window.stride == (1, 1) and math.prod(window.size) <= _UNROLLED_TAPS
+    ahead = divmod(rows, x.shape[1]) if prefetches and rows < len(x) * x.shape[1] else None
     args = x, weights, epilogue, out, window, block, copies if copies > 1 else None, ahead
     shape = cb.over(len(out), *map(ceil_div, out.shape[1:], block))
     plan.launch(functions.kernel_in(in_float, _convolve), shape, *args)

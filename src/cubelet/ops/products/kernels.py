@@ -30,6 +30,7 @@ class Tiling(NamedTuple):
     takes_turns: bool = False  # at the epilogue, which sets the groups apart, so that one's overlaps another's products
     live_rows: int = 0  # that are loaded, if not all: the copy engine is slow to make zeros
     spare_depth: int = 0  # that is loaded and not used: the copy engine is slow with short lines too
+    maps: bool = True  # whether the copy engine stores the result. A cube with one small tile would only wait for it.
 
     @property
     def step(self) -> int:
@@ -79,7 +80,7 @@ def on_hopper(a: Operand, bs: Any, result: Any, work: Work, tiling: Const[Tiling
     live = tiling.live_rows or rows
     lefts, rights = a.tiles((stages, pieces), rows, depth), b.tiles((stages, pieces), columns * len(bs), depth)
     pipeline = tile.Pipeline(stages, planes, shared=True)
-    writers = result.open(planes, columns, tiling.blocks, maps=True)
+    writers = result.open(planes, columns, tiling.blocks, tiling.maps)
     turns = tile.Turns(planes // 4 if tiling.takes_turns else 1)
     layout, count = cb.mma(a.type, b.type, shape=(16, 8, 32 // a.type.size)).c, rows // planes // 16
     tops = [(plane.pos // 4 * count + block) * GROUP_ROWS for block in range(count)]
@@ -164,7 +165,7 @@ def in_fragments(
     height, width = rows // down, columns // along
     padded = bool(mma.name) and a.type.size >= 4
     rings = [each.tiles((stages,), columns if k else rows, depth, padded) for k, each in enumerate(operands)]
-    layout, writers = mma.c.tiled(height, width), result.open(plane.count, width, tiling.blocks, maps=False)
+    layout, writers = mma.c.tiled(height, width), result.open(plane.count, width, tiling.blocks, tiling.maps)
     part, batch, top, span, tiles, first, last = work.piece(cube.pos, tiling)
     row, column, state = plane.pos // along * height, plane.pos % along * width, result.start(layout)
     for across in tiles:

@@ -17,6 +17,7 @@ from .operands import PADDING
 KEPT = 12  # of the best, for tuning to choose among
 FOR_BARRIERS = 1024  # bytes of shared memory
 CACHE_LINE = 128
+_SMALL_BLOCK = 32 * 32  # cells of a plane
 _MOST_STAGES, _MOST_PARTS, _MOST_CHECKED_COLUMNS = 8, 128, 128
 
 
@@ -142,9 +143,10 @@ def for_hopper(sizes: Sizes, target: Target, pieces: int, keeps_sums: bool, may_
             for tiling in sizes.split(whole, sizes.multiprocessors, sizes.count_steps(step)):
                 writers = sizes.products if tiling.parts > 1 else 1
                 free = target.max_shared - FOR_BARRIERS - 2 * writers * planes * staging
-                takes_turns = planes > 4 and not keeps_sums and sizes.count_tiles(tiling) > sizes.multiprocessors
+                stays = sizes.count_tiles(tiling) > sizes.multiprocessors
+                takes_turns = planes > 4 and not keeps_sums and stays
                 if (stages := min(free // (pieces * (rows + width) * depth * sizes.item), _MOST_STAGES)) >= 4:
-                    yield tiling._replace(stages=stages, takes_turns=takes_turns)
+                    yield tiling._replace(stages=stages, takes_turns=takes_turns, maps=stays or planes > 4)
 
     return sorted(set(options()), key=lambda tiling: (time_on_hopper(sizes, tiling, pieces), tiling))[:KEPT]
 
@@ -209,7 +211,7 @@ def for_fragments(sizes: Sizes, target: Target, has_instruction: bool, pieces: i
             is_narrow = any(n * sizes.item < 32 for n in itertools.compress((rows, columns), sizes.is_turned))
             steps = ceil_div(sizes.depth, depth)
             stages = min(steps, (4 if (rows + columns * sizes.products) * line <= 16 << 10 else 3) if is_async else 2)
-            whole = Tiling(rows, columns, depth, stages, (down, along))
+            whole = Tiling(rows, columns, depth, stages, (down, along), maps=cells > _SMALL_BLOCK * down * along)
             if cells <= most * down * along and not is_narrow and _shared_bytes(sizes, whole) <= target.max_shared:
                 yield from sizes.split(whole, sizes.multiprocessors * _resident(sizes, whole, target), steps)
 

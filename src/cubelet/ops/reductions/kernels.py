@@ -36,6 +36,15 @@ class Stage:
         store_each(outs, index, as_tuple(self.reducer.finish(state, count) if self.finishes else state))
 
 
+def _walk(state: Any, add: Any, depth: int, k: Any, end: Any, gap: int, leap: Any) -> Any:
+    """From `k` to `end`, in batches that are a `leap` apart, of `depth` places that are a `gap` apart."""
+    for j in cb.unroll(range(k, end - (depth - 1) * gap, leap), by=1):
+        state, k = add(state, j, tuple(range(0, depth * gap, gap))), j + leap
+    for j in cb.unroll(range(k, end, gap), by=1) if depth > 1 else ():
+        state = add(state, j, [0])
+    return state
+
+
 @cb.kernel
 def along_rows(
     stage: Const[Stage],
@@ -69,15 +78,11 @@ def along_rows(
             state = stage.add(state, [[part[k]] for part in parts], first + k)
         return state
 
-    k, end, gap, leap = chunk * team * depth + member, vectors, team, max(outs[0].shape[-1], 1) * team * depth
+    course = chunk * team * depth + member, vectors, team, max(outs[0].shape[-1], 1) * team * depth
     if reducer.is_ordered:  # each unit has a stretch of its own
         share = (vectors + team - 1) // team
-        k, end, gap, leap = member * share, min((member + 1) * share, vectors), 1, depth
-    state = add_singly(reducer.identity(), heads, start, 0)
-    for j in cb.unroll(range(k, end - (depth - 1) * gap, leap), by=1):
-        state, k = add_vectors(state, j, range(0, depth * gap, gap)), j + leap
-    for j in cb.unroll(range(k, end, gap), by=1):
-        state = add_vectors(state, j, [0])
+        course = member * share, min((member + 1) * share, vectors), 1, depth
+    state = _walk(add_singly(reducer.identity(), heads, start, 0), add_vectors, depth, *course)
     state = team_reduce(add_singly(state, tails, before + vectors * width, team - 1), reducer.combine, team)
     if member == 0 and job < jobs:
         stage.store(outs, at, state, count)
@@ -114,14 +119,11 @@ def down_columns(
         items = [[[v[w] for v in each] for each in loaded] for w in range(width)]
         return tuple(stage.add(states[w], items[w], places[w][0] + j * step, rows, step) for w in range(width))
 
-    member, states = cube.y * splits + unit.y, (reducer.identity(),) * width
-    k, stop, leap = member * depth, length, max(cube.counts[1], 1) * splits * depth
+    course = cube.y * splits * depth + unit.y, length, splits, max(cube.counts[1], 1) * splits * depth
     if reducer.is_ordered:
-        k, stop, leap = member * span, min((member + 1) * span, length), depth
-    for j in cb.unroll(range(k, stop - depth + 1, leap), by=1):
-        states, k = add(states, j, tuple(range(depth))), j + leap
-    for j in cb.unroll(range(k, stop), by=1) if depth > 1 else ():
-        states = add(states, j, [0])
+        first = (cube.y * splits + unit.y) * span
+        course = first, min(first + span, length), 1, depth
+    states = _walk((reducer.identity(),) * width, add, depth, *course)
     if rests and cube.y + unit.y == 0:
         states = tuple(
             stage.add(state, [[x[(*row, column)]] for x in rests], line + length * step)

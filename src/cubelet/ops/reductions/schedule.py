@@ -26,7 +26,6 @@ DEPTH, CPU_DEPTH = 4, 8  # loads that a unit has in flight
 LONGEST_CHAIN = 64
 ONE_LAUNCH = 1 << 15  # items for a cube, below which a second launch would cost more than idle multiprocessors do
 CUBES_EACH = 64  # for a multiprocessor: so many that the last to end keeps nobody waiting
-RESIDENT = 4  # cubes that it always has room for. It is better to have just these, if they share the rows evenly.
 CPU_STREAMS, CPU_CACHE = 16, 1 << 16  # lines that a core reads at once, unless more fit in so many bytes
 CPU_FEW_LANES, CPU_SHORT_ROW = 8, 256  # lanes are quicker to combine if they are few, up to so many items
 SHORT_ROW = 64  # bytes, up to which a row is one unit's
@@ -104,8 +103,6 @@ class _Reduction:
         if rows < self.multiprocessors and UNITS * DEPTH < loads <= 4 * MOST_UNITS * DEPTH:
             return self.most_units, self.most_units
         team = power_of_two(max(loads // (2 * DEPTH), min(loads, 8 * self.multiprocessors * UNITS // rows)))
-        if UNITS * DEPTH < loads <= 2 * UNITS * DEPTH <= self.most_units * DEPTH:  # each unit then loads only once
-            return 2 * UNITS, 2 * UNITS
         return UNITS if team > target.plane_size else team, UNITS
 
     def _along_rows(self, sources: Sequence[Array]) -> list[Array]:
@@ -117,10 +114,8 @@ class _Reduction:
         batch = team * width * depth
         most = batch * (2 if self.reducer.is_ordered else LONGEST_CHAIN)
         least = most if units > UNITS else most // 2 if self.plan.on_cpu else 2 * batch
-        cubes, resident = ceil_div(rows * team, units), RESIDENT * self.multiprocessors
-        stay = resident % cubes <= resident // 8 and not (self.plan.on_cpu or self.reducer.is_ordered)
-        each = self.plan.choose("cubes", (RESIDENT, CUBES_EACH) if stay else (CUBES_EACH, CUBES_EACH // 8))
-        chunks = self._chunks(x, cubes, least, most, each * self.multiprocessors)
+        wanted = self.plan.choose("cubes", (CUBES_EACH, CUBES_EACH // 8)) * self.multiprocessors
+        chunks = self._chunks(x, ceil_div(rows * team, units), least, most, wanted)
         span = round_up(ceil_div(length, chunks), batch)
         stage, outs = self._outputs([*x.shape[:-1], ceil_div(length, span)])
         grid = cb.grid(ceil_div(outs[0].size * team, units), units)
