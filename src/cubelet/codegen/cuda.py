@@ -143,6 +143,9 @@ class _Table:
         self.conversions()
         self.arithmetic()
         self.atomics()
+        # NVRTC 13.0 and 13.5 choose between truncated integers at their old width, and can lose half of the result.
+        self.function("cb_opaque", "mov.b32", "u32", ["u32"])
+        self.spellings["opaque"] = "({T})cb_opaque({0})"
         if "early_start" in features:
             self.spellings["await"] = wait = 'asm volatile("griddepcontrol.wait;" ::: "memory")'
             self.spellings["await and pass on"] = f'{wait}; asm volatile("griddepcontrol.launch_dependents;")'

@@ -24,6 +24,7 @@ none. Nor do the narrow floats: without a type name they are unsigned integers.
     "settle groups"                           a whole plane's wait for its `wgmma` before it leaves
     "elect"                                   takes the mask of lanes, and is true in the lowest
     "descriptor"                              the type of a parameter that is a tensor map
+    "opaque"                                  an integer of up to 32 bits, such that the compiler forgets its origin
     "uniform"                                 an `int` that a plane's lanes share, such that the compiler knows it
 
 Every dialect has "vote", "exchange index", "plane_sync", "sync", "fence", "assume", "check", "poll", "pack", "rolled",

@@ -35,6 +35,11 @@ def _orders_across_cubes(op: Op) -> bool:
     return op.code == "fence" and op.attr != "cube"
 
 
+def _is_truncated(value: Value) -> bool:
+    op = value.source("cast")
+    return bool(op and value.type.is_int and op.args[0].type.is_int and op.args[0].type.bits > value.type.bits)
+
+
 class Expressions:
     def __init__(self, program: Program, dialect: Dialect) -> None:
         self.program, self.dialect = program, dialect
@@ -101,6 +106,8 @@ class Expressions:
         if code in ("cast", "bitcast"):
             source, type = (self._stored(each) if code == "bitcast" else each for each in (source, type))
             return self.spell(f"{code} {source} {type}", type, *args) or f"({T}){args[0]}"
+        if code in ("min", "max", "select") and all(map(_is_truncated, op.args[-2:])):
+            args[-1] = self.spell("opaque", type, args[-1]) or args[-1]
         key = f"pair {op.attr}" if code == "pair" else f"{code} {source}"
         manner = "unfused" if op.attr == AS_WRITTEN else self.program.fast_math and "fast"
         for each in (f"{manner} {key}", key)[not manner :]:
