@@ -51,6 +51,27 @@ def test_a_row_is_one_load_and_one_store():
 
 
 @cb.kernel
+def add_to_words(x, out):
+    i, words = cb.index(), cb.vector(cb.u32, 4)
+    out[i].view(words)[1] = x[i].view(words)[0] + 1
+
+
+@on_each_family
+@pytest.mark.parametrize("width", [32, 36, 40])
+def test_words_of_rows_of_bytes(width, run):
+    x, out = np.random.default_rng(0).integers(0, 256, (2, 50, width), np.uint8)
+    expected = out.copy()
+    expected.view(np.uint32)[:, 4:8] = x.view(np.uint32)[:, :4] + 1
+    run(add_to_words[cb.over(50)], x[:, :32], out[:, :32])
+    assert_array_equal(out, expected)
+
+
+def test_words_of_aligned_bytes_are_one_load():
+    x, out = cb.empty((99, 64), cb.u8), cb.empty((99, 64), cb.u8)
+    assert "*(cb_pack<u32, 4>*)&x[" in add_to_words[cb.over(99)].compile("cuda:sm_90a", x, out).source
+
+
+@cb.kernel
 def add_rows(rows, where, totals):
     i, j = cb.indices()
     cb.atomic.add(totals, (where[i], j), rows[i, j])

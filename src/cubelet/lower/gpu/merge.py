@@ -84,12 +84,14 @@ class _Merge(Rewriter):
         order = {op: k for k, op in enumerate(run)}
         for (buffer, scale, _, terms), places in groups.items():
             size = next(iter(places.values()))[0].moved.size
-            width = min(WIDEST_ACCESS, buffer.align) // size if scale == size else 1
+            step = max(1, size // scale)  # between neighbours: more than 1 in a view of narrower elements
+            is_regular = scale * step == size and not any(p % step for p in places)
+            width = min(WIDEST_ACCESS, buffer.align) // size if is_regular else 1
             while width > 1:
-                starts = [p for p in sorted(places) if p % width == 0 and all(p + k in places for k in range(width))]
-                starts = [p for p in starts if self._can_merge([places[p + k] for k in range(width)])]
-                for start in starts if starts and self.alignment.divides(width, terms) else ():
-                    chunk = _Chunk([places.pop(start + k) for k in range(width)])
+                runs = [range(p, p + width * step, step) for p in sorted(places) if p % (width * step) == 0]
+                runs = [ps for ps in runs if all(p in places for p in ps) and self._can_merge([places[p] for p in ps])]
+                for ps in runs if runs and self.alignment.divides(width * step, terms) else ():
+                    chunk = _Chunk([places.pop(p) for p in ps])
                     self.chunks |= {op: (chunk, k) for k, ops in enumerate(chunk.members) for op in ops}
                     self.last[chunk] = max((ops[-1] for ops in chunk.members), key=order.__getitem__)
                 width //= 2
@@ -97,7 +99,7 @@ class _Merge(Rewriter):
     def rewrite(self, op: Op, args: list[Value]) -> Sequence[Value]:
         if op in self.chunks:
             chunk, k = self.chunks[op]
-            start, type = self.b.op("sub", args[0], k), op.moved
+            start, type = self.b.op("sub", args[0], k * op.moved.size // op.attr.scale), op.moved
             if op.code != "load":
                 if self.last[chunk] is op:
                     first = self[chunk.members[0][0].args[0]]
