@@ -266,15 +266,17 @@ class Gpu(Device):
             self.api.call("cuMemcpyPeerAsync", *ends, Word(size), Word(stream))
 
     def write(self, pointer: int, data: Bytes) -> None:
-        stream = self.usable(ordering.current(self))
-        self.copy("HtoD", pointer, data.ctypes.data, data.nbytes, stream)
-        self.wait_for(stream)
+        with self.current():  # once for all the steps
+            stream = self.usable(ordering.current(self))
+            self.copy("HtoD", pointer, data.ctypes.data, data.nbytes, stream)
+            self.wait_for(stream)
 
     def read(self, pointer: int, size: int) -> Bytes:
         data = np.empty(size, np.uint8)
-        self.wait()
-        self.copy("DtoH", data.ctypes.data, pointer, size, 0)
-        self.wait_for(0)
+        with self.current():
+            self.wait()
+            self.copy("DtoH", data.ctypes.data, pointer, size, 0)
+            self.wait_for(0)
         return data
 
     def wait_for(self, stream: int) -> None:
