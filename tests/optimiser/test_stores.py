@@ -94,3 +94,4 @@ def test_checks_do_not_make_updates_wait_for_an_answer():
     rows, where, totals = cb.empty((999, 64)), cb.empty(999, cb.i32), cb.empty((999, 64))
     code = disassembly.nvidia(add_rows[cb.over(rows.shape)].compile("cuda:sm_90a", rows, where, totals).binary)
     assert "REDG.E.ADD" in code and "ATOMG.E.ADD" not in code
+    assert "MEMBAR" not in code  # for each that reaches the host, the driver keeps 2 KB after the module is unloaded

@@ -34,8 +34,9 @@ template <class... Words> __device__ inline void cb_record(volatile u64* faults,
   if (faults[0] || atomicCAS((u64*)faults, 0, 1)) return;
   volatile u64 *record = (u64*)faults[1], *next = record;
   ((*++next = words), ...);
-  // Not a fence, which would have the assembler slow down every atomic in the kernel.
-  asm volatile("st.release.sys.u64 [%0], %1;" :: "l"(record), "l"(launch) : "memory");
+  // No fence: the host waits for the kernel before it reads the words. One would slow down every atomic, and leak
+  // memory in the driver for each module that is loaded.
+  *record = launch;
 }""",
     "cb_leave": """\
 __device__ inline void cb_leave(int* words, bool is_in_cluster) {
