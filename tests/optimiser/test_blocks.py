@@ -97,6 +97,23 @@ def test_an_index_past_the_end_does_not_see_what_its_neighbour_wrote(run, small_
     assert_array_equal(out, [7, -2, 7] * 15)
 
 
+def use_once_in_a_short_row(places, table, weights, out):
+    (i, j), total = cb.indices(), 0.0
+    for weight in weights:
+        total += weight
+    if j == 1:
+        total *= table[places[i]]
+        places[i] = 1000
+    out[i, j] = total
+
+
+@on_each_family
+def test_nor_does_it_where_a_short_axis_decides(run, small_launches_count):
+    places, table, out = np.arange(45) % 3, np.float32([7, -1, 2]), np.zeros((45, 2), np.float32)
+    run(cb.kernel(use_once_in_a_short_row)[cb.over(45, 2)], places, table, np.float32([2, 3]), out)
+    assert_array_equal(out, [[5, 35], [5, -5], [5, 10]] * 15)
+
+
 @cb.kernel
 def shift_and_scale(x, out, by):
     i = cb.index()

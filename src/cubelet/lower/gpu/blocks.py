@@ -38,7 +38,9 @@ def _apart(block: Block, variance: Variance) -> Iterator[Op]:
 
 
 def _parted(space: IndexSpace, body: Block, axes: Sequence[int]) -> list[Op]:
-    return list(_apart(body, across_copies(body.ops, [space.indices[axis] for axis in axes])))
+    """A unit also has a copy for each index along the short axes."""
+    different = [index for axis, index in enumerate(space.indices) if axis in axes or axis not in space.axes]
+    return list(_apart(body, across_copies(body.ops, different)))
 
 
 def _loops_in_step(space: IndexSpace, body: Block, axes: Sequence[int]) -> bool:
