@@ -19,8 +19,9 @@ def test_agrees_with_the_evaluator(run, number, request):
 
 
 @pytest.mark.parametrize("device", ["cpu"], indirect=True)
-def test_a_scan_that_widens_does_not_abort_llvm(run):
-    case, outcomes = generate(2353, chip_of(run))
+@pytest.mark.parametrize("seed", [2353, 87011])
+def test_a_scan_that_widens_does_not_abort_llvm(seed, run):
+    case, outcomes = generate(seed, chip_of(run))
     assert "_prod(" in str(case), "the generator has changed: find such a kernel again"
     assert not compare(case, outcomes, run, True)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...ir.nodes import Constant, Op, Value
 from ...ir.ops import AS_WRITTEN, COMPARISONS
-from ...ir.types import DType, f16, f32, i32, i64
+from ...ir.types import DType, f16, f32, i32
 from .function import Function, Mask, Typed, literal, scalar_type
 
 _FLOAT = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
@@ -158,10 +158,6 @@ def _cast(f: Function, op: Op, wide: bool) -> Typed:
         return _truncate(f, value, x, type)
     if type.is_float:
         return f.convert("sitofp" if source.kind == "i" else "uitofp", x, element)
-    choice = value.source("select") if wide and source is i32 and type is i64 else None
-    if choice and any(f.variance[arm] is not None for arm in choice.args[1:]):
-        # Or LLVM would widen a whole chain of choices among constants. In a scan, the fence can abort LLVM instead.
-        x = f.opaque(x, source.size)
     return f.resize(x, element, source.kind == "i")
 
 
