@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..ir.nodes import Constant, Op, Value
-from ..ir.program import Program, formula
+from ..ir.program import Program, formula, product_formula
 from ..ir.rewrite import Rewriter
 from ..ir.types import i64
 from ..lower.over import IndexSpace, unflatten
@@ -67,7 +67,7 @@ def make_grid(program: Program) -> int:
     if len(space.axes) > 1 and not assumptions.decide(f"{formula(extents[along])} >= {_SHORT}"):
         along = max(space.axes, key=lambda axis: assumptions.evaluate(formula(extents[axis])))
     counts = [space.chunks(axis, units) if axis == along else n for axis, n in enumerate(extents)]
-    count, copier = space.count("cubes", " * ".join(map(formula, counts)), (1 << 30) // units), _Indices()
+    count, copier = space.count("cubes", product_formula(counts), (1 << 30) // units), _Indices()
     b = copier.b
     copier.indices = unflatten(b, b.position("cube.pos", count), counts[::-1])[::-1]
     index = copier.indices[along] = b.op(

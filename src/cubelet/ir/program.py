@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable
 from types import CodeType
 from typing import Any
 
@@ -26,6 +27,10 @@ def formula(value: Value | int) -> str:
     if isinstance(value, Param):
         return value.formula
     return str(value.value if isinstance(value, Constant) else value)
+
+
+def product_formula(values: Iterable[Value | int]) -> str:
+    return " * ".join(map(formula, values))
 
 
 @functools.lru_cache(4096)
@@ -131,6 +136,11 @@ class Program:
     @property
     def cube_size(self) -> int:
         return self.units[0] * self.units[1] * self.units[2]
+
+    @property
+    def all_units(self) -> str:
+        """The launcher's Python for the number of units in the grid."""
+        return product_formula([self.cube_count, self.cube_size])
 
     @property
     def cluster_size(self) -> int:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from ...ir.builder import CHEAP, Builder
 from ...ir.nodes import TRUE, Constant, Value
-from ...ir.program import Program, formula
+from ...ir.program import Program, formula, product_formula
 from ...ir.rewrite import Rewriter, prune
 from ...targets import Target
 from ..optional import is_optimising
@@ -76,7 +76,7 @@ def _is_light(space: IndexSpace) -> bool:
 def _repays_more_code(space: IndexSpace) -> bool:
     """Whether the body is short and the launch large."""
     is_short = space.body.count_ops() <= _SMALL_BODY and is_optimising()
-    return is_short and space.program.assumptions.decide(f"{' * '.join(map(formula, space.extents))} >= {_MANY}")
+    return is_short and space.program.assumptions.decide(f"{product_formula(space.extents)} >= {_MANY}")
 
 
 def _copies(space: IndexSpace) -> int:
@@ -101,7 +101,7 @@ def _schedule_vectors(space: IndexSpace, target: Target) -> None:
     early = plan_streams(program, space, runs, lanes) if lanes > 1 and band == 1 else None
     columns = space.chunks(space.fast, lanes, lanes - 1 if early else 0)
     counts = [space.chunks(axis, band if axis == space.crossed else 1) for axis in slow]
-    total = space.count("vectors", " * ".join(map(formula, [columns, *counts])), 1 << 30) if slow else columns
+    total = space.count("vectors", product_formula([columns, *counts]), 1 << 30) if slow else columns
     interior, extent = space.interior([space.fast]), space.extents[space.fast]
     copies, hint = _copies(space) if lanes == 1 else 1, "rolled" if lanes > 1 else None
     has_whole_copy = lanes > 1 and (interior.conditions or _minds_masks(space, runs))

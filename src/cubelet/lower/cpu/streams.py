@@ -6,7 +6,7 @@ import math
 from collections import Counter
 
 from ...ir.nodes import Op, Param, Value
-from ...ir.program import Program, formula
+from ...ir.program import Program, formula, product_formula
 from ...targets.cpu import LINE
 from ..analysis.polynomials import Expander
 from ..over import IndexSpace
@@ -21,7 +21,7 @@ _LEAST_SHARE = 4  # of the bytes that move, one in so many must be the output's 
 def _plan_many(program: Program, space: IndexSpace, along: list[Op], lanes: int) -> None:
     """Stores go around the cache only if each fills whole lines at once, as the write buffers have few of those."""
     stores, decide = [op for op in along if op.code == "store"], program.assumptions.decide
-    indices, each = " * ".join(map(formula, space.extents)), sum(op.attr.scale for op in stores)
+    indices, each = product_formula(space.extents), sum(op.attr.scale for op in stores)
     if not decide(f"{indices} >= {_LARGE // 8 // each}"):
         return
     outputs = {op.attr.buffer for op in stores}

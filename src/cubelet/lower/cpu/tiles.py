@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 from ...ir.builder import Builder, Operand, is_speculatable
 from ...ir.nodes import TRUE, Access, Buffer, Op, Value
 from ...ir.ops import EFFECTS
-from ...ir.program import formula
+from ...ir.program import formula, product_formula
 from ...ir.rewrite import Rewriter, prune
 from ...targets.cpu import BLOCK, LINE
 from ..over import IndexSpace, is_near, unflatten
@@ -171,7 +171,7 @@ def schedule_tiles(space: IndexSpace, along: int, across: int, loads: list[Op]) 
     b, others = tiles.b, [axis for axis in reversed(space.axes) if axis not in (along, across)]
     counts = [space.chunks(along, tiles.width), space.chunks(across, tiles.height)]
     counts += [space.extents[axis] for axis in others]
-    total = space.count("tiles", " * ".join(map(formula, counts)), 1 << 30)
+    total = space.count("tiles", product_formula(counts), 1 << 30)
 
     def each(tile: Value) -> None:
         column, row, *rest = unflatten(b, tile, counts)

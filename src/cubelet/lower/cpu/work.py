@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...ir.nodes import Block, Param
-from ...ir.program import GUESSED_TRIPS, Program, formula
+from ...ir.program import GUESSED_TRIPS, Program, product_formula
 
 _FEW_TRIPS = 16
 
@@ -22,5 +22,5 @@ def loop_bounds(block: Block) -> list[str]:
 def count_updates(program: Program) -> str:
     """The launcher's Python for a guess at how often the atomics run, which errs on the low side."""
     trips = _FEW_TRIPS if any(op.code == "atomic" for op in program.body.looped()) else 1
-    units = " * ".join(map(formula, program.extents)) or f"{formula(program.cube_count)} * {program.cube_size}"
+    units = product_formula(program.extents) or program.all_units
     return f"{units} * {trips}"

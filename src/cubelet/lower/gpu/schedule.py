@@ -11,7 +11,7 @@ import math
 
 from ...ir.builder import Builder
 from ...ir.nodes import Value
-from ...ir.program import SMALL, Program, formula
+from ...ir.program import SMALL, Program, formula, product_formula
 from ...ir.rewrite import Rewriter, prune
 from ..checks import remove_checks
 from ..over import unflatten
@@ -39,7 +39,7 @@ class _Schedule(Layout):
         self.counts = [space.chunks(axis, self.box[axis]) for axis in self.slow]
         if self.patch and space.crossed is not None and not self.spread and self.patch[1] < PLANE_ROWS:
             self.counts[0] = b.constant(self.patch[1])  # a cube has whole short rows
-        rows = " * ".join(map(formula, self.counts))
+        rows = product_formula(self.counts)
         if not self.slow:
             tiles = self.columns
         elif self.patch:

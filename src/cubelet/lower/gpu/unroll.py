@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from ...ir.builder import is_speculatable
 from ...ir.nodes import TRUE, Block, Constant, Op, Value
 from ...ir.ops import EFFECTS, PLANE
-from ...ir.program import Program, formula
+from ...ir.program import Program
 from ...ir.rewrite import Rewriter, prune
 from ...ir.types import i64
 from ...lang.memory import WIDEST_ACCESS
@@ -59,7 +59,6 @@ class _Unroll(Rewriter):
     def __init__(self, program: Program, chip: Chip, copies: int) -> None:
         super().__init__()
         self.program, self.copies, self.has_prefetch = program, copies, chip.has("prefetch")
-        self.units = f"{formula(program.cube_count)} * {program.cube_size}"
         self.facts = Facts().follow(program.body)
 
     @functools.cached_property
@@ -174,7 +173,8 @@ class _Unroll(Rewriter):
         depths = self._depths(body, walks * isinstance(induction.start, Constant), bool(apart))
         args, shift = self._peel(op, args, counter, apart[0], depths[0]) if apart else (args, b.constant(0))
         for times in depths:
-            wanted = apart if times > 2 * _USUAL and self.has_prefetch and is_sparse(self.program, self.units) else []
+            can_prefetch = times > 2 * _USUAL and self.has_prefetch
+            wanted = apart if can_prefetch and is_sparse(self.program, self.program.all_units) else []
             args = self._unrolled(op, args, counter, shift, times, wanted)
         args = [
             b.op("sub", arg, shift) if param is counter else arg for param, arg in zip(head.params, args, strict=True)

@@ -8,12 +8,13 @@ import cubelet as cb
 from cubelet import Const, cube, plane, unit
 
 from ...lang.indexing import unflatten
+from ...targets.cpu import LINE
 from ..parts.reduce import cube_reduce
 from ..parts.values import each
 from .kernels import Stage
 from .reducers import ArgExtreme, Extreme, Sum
 
-_LINE, _AHEAD = 64, 4096  # bytes
+_AHEAD = 4096  # bytes
 
 
 def _total(stage: Stage, rows: Any, start: Any, stop: Any, depth: int) -> Any:
@@ -26,7 +27,7 @@ def _total(stage: Stage, rows: Any, start: Any, stop: Any, depth: int) -> Any:
     state = each(lambda new, old: new if is_new else old, add(nothing, last, [0]), nothing)
     for j in cb.unroll(range(start, stop - depth * cube.size, depth * cube.size), by=1) if depth > 1 else ():
         for x in () if isinstance(stage.reducer, Sum) else rows:  # a sum is quick enough for the chip to fetch ahead
-            for leap in cb.unroll(range(_AHEAD, _AHEAD + depth * cube.size * x.itemsize, _LINE)):
+            for leap in cb.unroll(range(_AHEAD, _AHEAD + depth * cube.size * x.itemsize, LINE)):
                 cb.prefetch(x[j + leap // x.itemsize :])
         state, k = add(state, j, range(0, depth * cube.size, cube.size)), j + depth * cube.size
     for j in cb.unroll(range(k, last, cube.size), by=1):

@@ -13,6 +13,7 @@ from typing import Any
 import cubelet as cb
 from cubelet import Const, cube
 
+from ...targets.cpu import LINE
 from ..host import layouts
 from ..host.plan import Plan
 from ..parts.sort import Order
@@ -21,7 +22,6 @@ from .rows import DIGIT_BITS, RADIX, Rows, digit_of
 
 LEAST_SHARE = 1 << 15
 _TASKS = 64
-_LINE = 64  # bytes
 _HALF, _FURTHEST = 32, 32  # the bits of half a wide key, and the places that a number may move past its neighbours
 
 
@@ -87,7 +87,7 @@ def _scatter(source: Any, target: Any, table: Any, unsorted: Any, order: Const[O
             target.store((row,), slot, number, origin)
             for each in target:  # the chip cannot follow so many streams by itself
                 if each is not None:
-                    cb.prefetch(each[row, slot + _LINE // each.itemsize :])
+                    cb.prefetch(each[row, slot + LINE // each.itemsize :])
 
     in_batches(share[0], share[1], move)
 
